@@ -1,0 +1,1 @@
+//! The control protocol between applications and the daemon, and the control plane.

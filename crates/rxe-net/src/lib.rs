@@ -1,0 +1,1 @@
+//! UDP sockets for RoCEv2: batching, steering, fault injection and capture.

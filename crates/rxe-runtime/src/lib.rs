@@ -1,0 +1,1 @@
+//! Runs the protocol engine inside an application.

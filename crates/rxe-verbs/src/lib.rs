@@ -1,0 +1,1 @@
+//! Safe RDMA verbs over RoCEv2 in userspace.
