@@ -1,0 +1,50 @@
+"""Options and fixtures shared by all system tests."""
+
+import os
+from collections.abc import Iterator
+
+import pytest
+
+from harness import Host, Lab
+
+TIERS = ("full", "soak")
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    for tier in TIERS:
+        parser.addoption(f"--{tier}", action="store_true", help=f"also run the {tier} tests")
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    unwanted = [tier for tier in TIERS if not config.getoption(tier)]
+    left_out = {item for item in items if any(map(item.get_closest_marker, unwanted))}
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
+
+
+def pytest_sessionfinish(session: pytest.Session) -> None:
+    """In CI a skipped test is a failure: the machine lacks something that it should have."""
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.environ.get("CI") and reporter and reporter.stats.get("skipped"):
+        reporter.write_line("\nSkipped tests are failures in CI.", red=True)
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture
+def lab() -> Iterator[Lab]:
+    """Owns the test's hosts and processes. Pytest shows its transcript if the test fails."""
+    with Lab() as lab:
+        yield lab
+        print(lab.transcript())
+
+
+@pytest.fixture
+def host(lab: Lab) -> Host:
+    """One host with nothing but loopback."""
+    return lab.host()
+
+
+@pytest.fixture
+def pair(lab: Lab) -> tuple[Host, Host]:
+    """Two hosts joined by a veth pair, `eth0` at both ends."""
+    return lab.pair()
