@@ -1,1 +1,207 @@
-//! The invariant CRC.
+//! The invariant CRC: CRC-32 over a packet and its IP and UDP headers, with the fields that
+//! routers change read as all ones.
+//!
+//! It covers the IPv4 Identification, which a UDP socket does not show. A CRC is linear, so the
+//! check tries the likely value and otherwise solves for it: the packet is good only if those 16
+//! bits explain the whole difference.
+
+use crc32fast::Hasher;
+
+use crate::counters::Counter;
+pub use crate::envelope::{Envelope, IpFields};
+use crate::link::Batch;
+use crate::wire::{BTH_LEN, ICRC_LEN, MAX_PACKET_LEN};
+
+/// The BTH byte that holds the congestion bits.
+const BTH_MASKED_BYTE: usize = 4;
+/// The bytes from the start of the IPv4 Identification to the end of the UDP header.
+const ID_TO_BTH: usize = 16 + 8;
+
+/// The part of the ICRC that packets with one envelope and length share.
+#[derive(Clone, Copy, Debug)]
+pub struct Icrc {
+    /// The CRC up to the BTH, with an Identification of 0.
+    prefix: u32,
+    ipv4: bool,
+}
+
+impl Icrc {
+    /// Prepares for packets of `packet_len` bytes, from the BTH to the ICRC inclusive.
+    pub fn new(envelope: &Envelope, packet_len: usize) -> Self {
+        // Eight bytes of ones stand where InfiniBand has its local route header.
+        let mut bytes = [0xff; 8 + Envelope::MAX_HEADERS_LEN];
+        let masked = IpFields { id: 0, traffic_class: 0xff, hop_limit: 0xff };
+        let [_, _, _, _, _, _, _, _, room @ ..] = &mut bytes;
+        let headers = envelope.write_headers(masked, packet_len, room);
+        let (len, ipv4) = (headers.len(), headers[0] >> 4 == 4);
+        let checksum_or_flow_label = if ipv4 { 10..12 } else { 1..4 };
+        headers[checksum_or_flow_label].fill(0xff);
+        headers[len - 2..].fill(0xff);
+        Self { prefix: crc32fast::hash(&bytes[..8 + len]), ipv4 }
+    }
+
+    /// Writes the ICRC to the last four bytes of `packet`, which will travel with that IPv4
+    /// Identification.
+    ///
+    /// # Panics
+    ///
+    /// If `packet` is shorter than a BTH and an ICRC.
+    #[inline]
+    pub fn seal(&self, ipv4_id: u16, packet: &mut [u8]) {
+        let (body, icrc) = packet.split_at_mut(packet.len() - ICRC_LEN);
+        icrc.copy_from_slice(&self.compute(ipv4_id, body).to_le_bytes());
+    }
+
+    /// Checks `packet`, which is left as it was, and returns the IPv4 Identification that it
+    /// travelled with. A right guess at that is only quicker.
+    #[inline]
+    pub fn verify(&self, likely_id: u16, packet: &mut [u8]) -> Result<u16, Counter> {
+        if packet.len() > MAX_PACKET_LEN {
+            return Err(Counter::Oversized);
+        }
+        let (body, icrc) = packet
+            .split_last_chunk_mut::<ICRC_LEN>()
+            .filter(|(body, _)| body.len() >= BTH_LEN)
+            .ok_or(Counter::Truncated)?;
+        match self.compute(likely_id, body) ^ u32::from_le_bytes(*icrc) {
+            0 => Ok(likely_id),
+            difference if self.ipv4 => u16::try_from(rewind(difference, ID_TO_BTH + body.len()))
+                .map(|bits| likely_id ^ bits.swap_bytes())
+                .map_err(|_| Counter::BadIcrc),
+            _ => Err(Counter::BadIcrc),
+        }
+    }
+
+    #[inline]
+    fn compute(&self, ipv4_id: u16, body: &mut [u8]) -> u32 {
+        let [high, low] = if self.ipv4 { ipv4_id.to_be_bytes() } else { [0, 0] };
+        let id = ID_HIGH[usize::from(high)] ^ ID_LOW[usize::from(low)];
+        // Masking in place lets the whole packet go through the CRC in one piece.
+        let congestion_bits = std::mem::replace(&mut body[BTH_MASKED_BYTE], 0xff);
+        let mut hasher = Hasher::new_with_initial(self.prefix ^ id);
+        hasher.update(body);
+        body[BTH_MASKED_BYTE] = congestion_bits;
+        hasher.finalize()
+    }
+}
+
+/// Checks each packet of a batch, and yields it with its IPv4 Identification or says why not.
+pub fn verify_batch<'a>(
+    batch: Batch<'a>,
+) -> impl Iterator<Item = Result<(&'a [u8], u16), Counter>> {
+    let envelope = Envelope::from(&batch);
+    let segment_len = batch.segment_len.min(batch.bytes.len());
+    let full = Icrc::new(&envelope, segment_len);
+    let empty = batch.bytes.is_empty().then_some(Err(Counter::Truncated));
+    // Segmentation numbers a batch's packets 0, 1, 2 and so on.
+    let mut likely_id = 0;
+    let packets = batch.bytes.chunks_mut(segment_len.max(1)).map(move |packet| {
+        let icrc =
+            if packet.len() == segment_len { full } else { Icrc::new(&envelope, packet.len()) };
+        let id = icrc.verify(likely_id, packet);
+        likely_id = id.unwrap_or(likely_id).wrapping_add(1);
+        Ok((&*packet, id?))
+    });
+    empty.into_iter().chain(packets)
+}
+
+// The rest is arithmetic on polynomials modulo the CRC's, bit-reflected as in its register: a zero
+// bit through the register multiplies it by x.
+
+const POLYNOMIAL: u32 = 0xedb8_8320;
+const ONE: u32 = 1 << 31;
+
+const fn times_x(value: u32) -> u32 {
+    value >> 1 ^ (value & 1) * POLYNOMIAL
+}
+
+const fn over_x(value: u32) -> u32 {
+    let carry = value >> 31;
+    (value ^ (carry * POLYNOMIAL)) << 1 | carry
+}
+
+const fn multiply(mut a: u32, mut b: u32) -> u32 {
+    let mut product = 0;
+    while b != 0 {
+        product ^= (b >> 31) * a;
+        (a, b) = (times_x(a), b << 1);
+    }
+    product
+}
+
+/// What each value of a byte adds to the register by the time it is `distance` bytes back.
+const fn effects(distance: usize) -> [u32; 256] {
+    let (mut factor, mut bits) = (ONE, 0);
+    while bits < 8 * distance {
+        (factor, bits) = (times_x(factor), bits + 1);
+    }
+    let (mut table, mut byte) = ([0; 256], 0);
+    while byte < table.len() {
+        table[byte] = multiply(factor, byte as u32);
+        byte += 1;
+    }
+    table
+}
+
+/// The factors that undo 0, `step`, 2 * `step` and so on bytes.
+const fn rewinds<const N: usize>(step: usize) -> [u32; N] {
+    let (mut factor, mut bits) = (ONE, 0);
+    while bits < 8 * step {
+        (factor, bits) = (over_x(factor), bits + 1);
+    }
+    let (mut table, mut n) = ([ONE; N], 1);
+    while n < N {
+        table[n] = multiply(table[n - 1], factor);
+        n += 1;
+    }
+    table
+}
+
+static ID_HIGH: [u32; 256] = effects(ID_TO_BTH);
+static ID_LOW: [u32; 256] = effects(ID_TO_BTH - 1);
+static REWIND_FINE: [u32; 64] = rewinds(1);
+static REWIND_COARSE: [u32; (ID_TO_BTH + MAX_PACKET_LEN) / 64 + 1] = rewinds(64);
+
+/// The difference in the register that becomes `difference` after `bytes` more bytes.
+fn rewind(difference: u32, bytes: usize) -> u32 {
+    multiply(multiply(difference, REWIND_COARSE[bytes / 64]), REWIND_FINE[bytes % 64])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn envelope(source: &str, destination: &str) -> Envelope {
+        let gid = |text: &str| text.parse::<std::net::IpAddr>().unwrap().into();
+        Envelope {
+            source: gid(source),
+            destination: gid(destination),
+            source_port: 0xc000,
+            destination_port: 4791,
+        }
+    }
+
+    #[test]
+    fn known_packets_get_their_known_icrcs() {
+        let mut packet = *b"\x04\x30\xff\xff\0\0\0\x11\x80\0\0\x01hello\0\0\0....";
+        Icrc::new(&envelope("192.0.2.1", "192.0.2.2"), packet.len()).seal(0x1234, &mut packet);
+        assert_eq!(packet[20..], [0x56, 0xf9, 0xeb, 0xb8]);
+        Icrc::new(&envelope("2001:db8::1", "2001:db8::2"), packet.len()).seal(7, &mut packet);
+        assert_eq!(packet[20..], [0x13, 0x30, 0xf6, 0x02]);
+    }
+
+    #[test]
+    fn no_single_flipped_bit_passes_for_another_identification() {
+        // A bit's effect depends on its distance from the Identification alone, so the longest
+        // packet stands for all.
+        let mut packet = vec![0x5a; MAX_PACKET_LEN];
+        let icrc = Icrc::new(&envelope("192.0.2.1", "192.0.2.2"), packet.len());
+        icrc.seal(0xbeef, &mut packet);
+        assert_eq!(icrc.verify(0, &mut packet), Ok(0xbeef));
+        for bit in (0..packet.len() * 8).filter(|bit| bit / 8 != BTH_MASKED_BYTE) {
+            packet[bit / 8] ^= 1 << (bit % 8);
+            assert_eq!(icrc.verify(0, &mut packet), Err(Counter::BadIcrc), "bit {bit}");
+            packet[bit / 8] ^= 1 << (bit % 8);
+        }
+    }
+}

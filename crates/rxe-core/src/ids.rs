@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 ///
 /// In the numbers that rxe hands out, the high bits are the [`Slot`] of the socket that receives
 /// for the queue pair, so the kernel can deliver a packet straight to the process that owns it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-#[derive(Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
+)]
 #[serde(from = "u32", into = "u32")]
 pub struct Qpn(u32);
 
@@ -35,7 +36,9 @@ impl Qpn {
 
     #[doc(hidden)]
     pub const fn from_parts(slot: Slot, index: u16) -> Self {
-        Self::new((slot.0 as u32) << Self::INDEX_BITS | index as u32 & ((1 << Self::INDEX_BITS) - 1))
+        Self::new(
+            (slot.0 as u32) << Self::INDEX_BITS | index as u32 & ((1 << Self::INDEX_BITS) - 1),
+        )
     }
 
     #[doc(hidden)]

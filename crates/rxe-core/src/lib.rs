@@ -7,6 +7,7 @@ pub mod icrc;
 pub mod link;
 pub mod wire;
 
+mod envelope;
 mod ids;
 mod mtu;
 mod psn;
