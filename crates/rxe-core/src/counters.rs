@@ -66,6 +66,13 @@ counters! {
     StrayResponse "dropped_stray_response" "Responses dropped because nothing awaited them.",
     Congestion "congestion_notices" "Congestion notification packets received.",
 
+    CmResends "cm_resends" "Connection messages sent again.",
+    CmDuplicates "cm_duplicates" "Connection messages that arrived again.",
+    CmRejects "cm_rejects" "Connections refused or given up during the handshake.",
+    CmMalformed "dropped_cm_malformed" "Connection messages dropped for their form.",
+    CmStray "dropped_cm_stray" "Connection messages dropped because nothing awaited them.",
+    CmBacklogFull "dropped_cm_backlog_full" "Connection requests dropped at a full backlog.",
+
     SocketOverflows "socket_overflows" "Packets or batches that a full receive buffer dropped.",
     SendErrors "send_errors" "Packets that the system refused to send.",
     FaultsInjected "faults_injected" "Packets lost, repeated or delayed on request.",

@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to rxe; applications use `rxe-verbs`.
 
+pub mod cm;
 pub mod counters;
 pub mod icrc;
 pub mod link;
