@@ -1,0 +1,170 @@
+//! The pointers that C code holds to our objects.
+//!
+//! Each object is a `#[repr(C)]` Rust structure, in an `Arc`, around the C structure that the
+//! program sees. The program owns one reference, and an object that depends on another owns one
+//! too, so the order of destruction cannot leave a dangling pointer.
+
+use std::cell::UnsafeCell;
+use std::marker::PhantomData;
+use std::mem::MaybeUninit;
+use std::sync::Arc;
+
+use crate::error::{Error, Result};
+
+/// An object that C code can hold.
+pub trait Object {
+    /// What error messages call it.
+    const NAME: &str;
+    /// Where in the object the program's pointer points.
+    const OFFSET: usize = 0;
+}
+
+/// A C pointer to a `T`: null, or, by the contract of every entry point, to a live object.
+#[repr(transparent)]
+pub struct Handle<T>(*const u8, PhantomData<T>);
+
+impl<T: Object> Handle<T> {
+    /// Gives the program its reference to a new object.
+    pub fn new(object: T) -> Self {
+        Self::own(Arc::new(object))
+    }
+
+    /// Gives the program a reference, which [`Handle::destroy`] or [`Handle::release`] ends.
+    pub fn own(object: Arc<T>) -> Self {
+        Self(Arc::into_raw(object).cast::<u8>().wrapping_add(T::OFFSET), PhantomData)
+    }
+
+    /// A pointer for a field of a C structure. Whoever stores it must keep `object` alive.
+    pub fn to(object: &Arc<T>) -> Self {
+        Self(Arc::as_ptr(object).cast::<u8>().wrapping_add(T::OFFSET), PhantomData)
+    }
+
+    /// The object, for the length of a call, unless the pointer is null.
+    #[inline]
+    pub fn optional(&self) -> Option<&T> {
+        // SAFETY: a handle that is not null points into a live object.
+        (!self.0.is_null()).then(|| unsafe { &*self.object() })
+    }
+
+    /// The object, for the length of a call.
+    #[inline]
+    pub fn get(&self) -> Result<&T> {
+        self.optional().ok_or_else(|| Error::invalid(format!("the {} is null", T::NAME)))
+    }
+
+    /// A reference that keeps the object alive, and makes [`Handle::destroy`] refuse.
+    pub fn share(self) -> Result<Arc<T>> {
+        self.get()?;
+        // SAFETY: the object is live and in an `Arc`; the new count pays for the new reference.
+        unsafe {
+            Arc::increment_strong_count(self.object());
+            Ok(Arc::from_raw(self.object()))
+        }
+    }
+
+    /// Ends the program's reference. The object lives on while others depend on it.
+    pub fn release(self) -> Result<Arc<T>> {
+        self.get()?;
+        // SAFETY: this takes back the reference that `own` gave out; the program is done with it.
+        Ok(unsafe { Arc::from_raw(self.object()) })
+    }
+
+    /// Destroys the object, or fails with `EBUSY` while another depends on it.
+    pub fn destroy(self) -> Result {
+        self.ensure_unused()?;
+        self.release().map(drop)
+    }
+
+    /// Fails with `EBUSY` while another object depends on this one.
+    pub fn ensure_unused(self) -> Result {
+        match Arc::strong_count(&self.share()?) - 2 {
+            0 => Ok(()),
+            users => Err(Error::new(
+                libc::EBUSY,
+                format!("the {} is still in use: {users} references from other objects", T::NAME),
+            )),
+        }
+    }
+
+    fn object(self) -> *const T {
+        self.0.wrapping_sub(T::OFFSET).cast()
+    }
+}
+
+impl<T> Handle<T> {
+    pub fn is_null(self) -> bool {
+        self.0.is_null()
+    }
+}
+
+impl<T> Default for Handle<T> {
+    fn default() -> Self {
+        Self(std::ptr::null(), PhantomData)
+    }
+}
+
+impl<T> Clone for Handle<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Handle<T> {}
+
+impl<T> PartialEq for Handle<T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
+
+/// The part of an object that the program sees, and may write to at any time.
+#[repr(transparent)]
+pub struct Visible<C>(UnsafeCell<C>);
+
+// SAFETY: it is reached only through raw pointers, field by field, under the rules of the C API.
+unsafe impl<C> Send for Visible<C> {}
+// SAFETY: as above.
+unsafe impl<C> Sync for Visible<C> {}
+
+impl<C> Visible<C> {
+    pub fn new(c: C) -> Self {
+        Self(UnsafeCell::new(c))
+    }
+
+    pub fn as_ptr(&self) -> *mut C {
+        self.0.get()
+    }
+}
+
+/// Reads one field of a [`Visible`] structure, or with `= value` writes it.
+macro_rules! field {
+    ($visible:expr => $($field:ident).+) => {{
+        let c = $visible.as_ptr();
+        // SAFETY: the structure is live, and the C API forbids a call that races with a change.
+        unsafe { (*c).$($field).+ }
+    }};
+    ($visible:expr => $($field:ident).+ = $value:expr) => {{
+        let (c, value) = ($visible.as_ptr(), $value);
+        // SAFETY: the structure is live, and the C API forbids a call that races with a change.
+        unsafe { (*c).$($field).+ = value }
+    }};
+}
+pub(crate) use field;
+
+/// A pointer through which a call returns a value. The memory behind it may be uninitialised.
+pub type Out<'a, T> = Option<&'a mut MaybeUninit<T>>;
+
+/// A C array argument. Null is fine when it is empty.
+///
+/// # Safety
+///
+/// Unless null, `start` must point to `count` elements that outlive `'a`.
+#[inline]
+pub unsafe fn array<'a, T>(start: *const T, count: impl TryInto<usize>) -> Result<&'a [T]> {
+    match count.try_into() {
+        Ok(0) => Ok(&[]),
+        // SAFETY: the caller's promise.
+        Ok(count) if !start.is_null() => Ok(unsafe { std::slice::from_raw_parts(start, count) }),
+        _ => Err(Error::invalid("a list is null or has a negative length")),
+    }
+}

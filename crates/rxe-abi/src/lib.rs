@@ -1,0 +1,27 @@
+//! `libibverbs.so.1` and `librdmacm.so.1` on the rxe engine.
+//!
+//! This crate only translates: C structures and return conventions on one side, `rxe-runtime` on
+//! the other. `rxe-abi-build` links it into the shared libraries, exporting what the file
+//! `exports` lists.
+//!
+//! - [`sys`] declares the C structures and constants, and checks them against the C headers.
+//! - [`handle`] turns the pointers that C holds into references.
+//! - [`call`] runs each entry point's body behind a panic barrier and sets `errno`.
+
+// The whole crate is the C boundary. What its entry points require of their callers is in the
+// man pages of the libraries that they stand in for.
+#![allow(unsafe_code)]
+#![allow(dead_code)]
+
+#[macro_use]
+mod declare;
+
+mod call;
+mod error;
+mod explain;
+mod handle;
+#[cfg(test)]
+mod layout;
+mod not_offered;
+mod sys;
+mod verbs;

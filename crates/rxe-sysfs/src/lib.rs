@@ -1,0 +1,105 @@
+//! A preload library that shows rxe's devices where programs look for RDMA hardware.
+//!
+//! UCX, NCCL and others read `/sys/class/infiniband` and `/dev/infiniband` by name. This library
+//! sends those paths into the tree that `RXE_SYSFS` names, which `rxe run` generates, and leaves
+//! every other path alone. It is apart from the verbs library so that linking to verbs never
+//! overrides the C library.
+
+// Every function here stands in for one of the C library's.
+#![allow(unsafe_code)]
+
+mod redirect;
+
+use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+
+type Pointer = *mut c_void;
+
+/// Defines functions that redirect their `path` and go on to the C library's function.
+///
+/// The `open` family is variadic in C. On Linux's calling conventions an integer travels the same
+/// way whether it is named or not, so passing on a mode that may not be there is harmless.
+macro_rules! interpose {
+    ($($($name:ident)|+ $signature:tt -> $result:ty;)*) => {
+        $($(interpose!(@one $name $signature $result);)+)*
+    };
+    (@one $name:ident ($([$before:ident: $before_type:ty])? path $(, $after:ident: $after_type:ty)*)
+        $result:ty) => {
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name(
+            $($before: $before_type,)? path: *const c_char $(, $after: $after_type)*
+        ) -> $result {
+            type Real = unsafe extern "C" fn(
+                $($before_type,)? *const c_char $(, $after_type)*
+            ) -> $result;
+            static REAL: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
+            let real = next(&REAL, concat!(stringify!($name), "\0"));
+            // SAFETY: `Real` is the function's signature, and the arguments are the caller's own
+            // but for `path`, which is replaced by another C string.
+            unsafe {
+                match std::mem::transmute::<Pointer, Option<Real>>(real) {
+                    Some(real) => redirect::with(path, |path| real($($before,)? path $(, $after)*)),
+                    None => missing(),
+                }
+            }
+        }
+    };
+}
+
+interpose! {
+    open | open64 (path, flags: c_int, mode: c_uint) -> c_int;
+    __open_2 | __open64_2 | access | euidaccess | eaccess (path, flags: c_int) -> c_int;
+    openat | openat64 | faccessat ([dir: c_int] path, flags: c_int, mode: c_uint) -> c_int;
+    __openat_2 | __openat64_2 ([dir: c_int] path, flags: c_int) -> c_int;
+    fopen | fopen64 (path, mode: Pointer) -> Pointer;
+    opendir | canonicalize_file_name (path) -> Pointer;
+    scandir | scandir64 (path, list: Pointer, filter: Pointer, order: Pointer) -> c_int;
+    stat | stat64 | lstat | lstat64 (path, out: Pointer) -> c_int;
+    __xstat | __xstat64 | __lxstat | __lxstat64 ([version: c_int] path, out: Pointer) -> c_int;
+    fstatat | fstatat64 ([dir: c_int] path, out: Pointer, flags: c_int) -> c_int;
+    statx ([dir: c_int] path, flags: c_int, mask: c_uint, out: Pointer) -> c_int;
+    readlink (path, out: Pointer, size: usize) -> isize;
+    realpath (path, out: Pointer) -> Pointer;
+    __realpath_chk (path, out: Pointer, size: usize) -> Pointer;
+    getxattr | lgetxattr (path, name: Pointer, out: Pointer, size: usize) -> isize;
+    chdir (path) -> c_int;
+}
+
+// What `stat` and its kin are called in 32-bit programs built with a 64-bit `time_t`.
+#[cfg(target_pointer_width = "32")]
+interpose! {
+    __stat64_time64 | __lstat64_time64 (path, out: Pointer) -> c_int;
+    __fstatat64_time64 ([dir: c_int] path, out: Pointer, flags: c_int) -> c_int;
+}
+
+/// The next definition of `name`, which ends in a NUL, or null if there is none.
+fn next(cache: &AtomicPtr<c_void>, name: &str) -> Pointer {
+    if cache.load(Relaxed).is_null() {
+        // SAFETY: `name` is a C string.
+        cache.store(unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr().cast()) }, Relaxed);
+    }
+    cache.load(Relaxed)
+}
+
+/// The result of calling a function that this C library does not have.
+fn missing<T: Failure>() -> T {
+    // SAFETY: the C library gives each thread a valid `errno` of its own.
+    unsafe { *libc::__errno_location() = libc::ENOSYS };
+    T::FAILURE
+}
+
+trait Failure {
+    const FAILURE: Self;
+}
+
+impl Failure for c_int {
+    const FAILURE: Self = -1;
+}
+
+impl Failure for isize {
+    const FAILURE: Self = -1;
+}
+
+impl Failure for Pointer {
+    const FAILURE: Self = std::ptr::null_mut();
+}
