@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import pytest
 
-from harness import Host, Lab
+from harness import Guest, Host, Lab, boot
 
 TIERS = ("full", "soak")
 
@@ -48,3 +48,24 @@ def host(lab: Lab) -> Host:
 def pair(lab: Lab) -> tuple[Host, Host]:
     """Two hosts joined by a veth pair, `eth0` at both ends."""
     return lab.pair()
+
+
+@pytest.fixture(scope="session")
+def shared_lab() -> Iterator[Lab]:
+    """Holds the guests that are booted once for the whole session."""
+    with Lab() as lab:
+        yield lab
+
+
+@pytest.fixture(scope="session")
+def shared_kernel(shared_lab: Lab) -> Guest:
+    return boot(shared_lab, name="kernel")
+
+
+@pytest.fixture
+def kernel(lab: Lab, shared_lab: Lab, shared_kernel: Guest) -> Iterator[Guest]:
+    """Linux 6.12 with kernel rxe, which any `lab.bridged_host()` can reach."""
+    lab.join(shared_lab)
+    console = len(shared_kernel.qemu.stdout)
+    yield lab.borrow(shared_kernel)
+    print("The guest's console:", shared_kernel.qemu.stdout[console:])

@@ -48,3 +48,11 @@ def test_detached_processes_end_with_the_lab():
     with Lab() as lab:
         pid = lab.host().run("sh", "-c", "setsid sleep 600 & echo $!").stdout.strip()
     assert not Path(f"/proc/{pid}/ns/net").exists()
+
+
+def test_the_guest_offers_kernel_rxe_on_the_bridge(lab, kernel):
+    assert f"::ffff:{kernel.ipv4}, RoCE v2" in kernel.run("ibv_devinfo", "-v").stdout
+    server = kernel.start("qperf")
+    kernel.wait_for_port(19765)
+    lab.bridged_host().run("qperf", kernel.ipv6, "conf")
+    assert server.kill().returncode == -9

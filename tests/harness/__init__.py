@@ -9,25 +9,33 @@ with Lab() as lab:
 """
 
 from .files import ROOT, binary, cache_directory, compile_c, example, stage
+from .guest import Guest, GuestOptions, boot
 from .host import OTHER_USER, ROOT_USER, USER, Host, become_root, has_real_users
+from .kernel import LINUX_6_1, LINUX_6_12, Kernel
 from .lab import Lab
 from .machine import Machine
 from .process import Argument, Failure, Process, wait_until
 from .product import counters, rxe, rxe_run, start_daemon, status
 
 __all__ = [
+    "LINUX_6_1",
+    "LINUX_6_12",
     "OTHER_USER",
     "ROOT",
     "ROOT_USER",
     "USER",
     "Argument",
     "Failure",
+    "Guest",
+    "GuestOptions",
     "Host",
+    "Kernel",
     "Lab",
     "Machine",
     "Process",
     "become_root",
     "binary",
+    "boot",
     "cache_directory",
     "compile_c",
     "counters",

@@ -78,7 +78,7 @@ class Host(Machine):
     ) -> LocalProcess:
         wrapped = self.command(*command, env=env, user=user)
         process = LocalProcess(self._describe(command), self._next_log(), wrapped)
-        self._journal.append(process)
+        self.journal.append(process)
         return process
 
     def run(
@@ -95,13 +95,12 @@ class Host(Machine):
         """Run shell commands as root, stopping at the first failure, and return their output."""
         return check_output(*self.command("sh", "-ec", script, user=ROOT_USER), stdin=stdin)
 
-    def bring_up(self, netdev: str, number: int, mtu: int) -> None:
-        """Give an interface the addresses 192.0.2.`number` and 2001:db8::`number`."""
-        self.netdev, self.ipv4, self.ipv6 = netdev, f"192.0.2.{number}", f"2001:db8::{number}"
+    def bring_up(self, netdev: str, ipv4: str, ipv6: str, mac: str, mtu: int) -> None:
+        self.netdev, self.ipv4, self.ipv6 = netdev, ipv4, ipv6
         self.configure(f"""
-            ip address add {self.ipv4}/24 dev {netdev}
-            ip address add {self.ipv6}/64 dev {netdev} nodad
-            ip link set {netdev} mtu {mtu} up
+            ip address add {ipv4}/24 dev {netdev}
+            ip address add {ipv6}/64 dev {netdev} nodad
+            ip link set {netdev} address {mac} mtu {mtu} up
         """)
 
     def wait_for_link(self) -> None:

@@ -20,7 +20,9 @@ class Machine(ABC):
         self.netdev = "lo"
         self.ipv4 = "127.0.0.1"
         self.ipv6 = "::1"
-        self._journal = journal
+        self.port = ""
+        """The machine's interface on the lab's switch, if it has one."""
+        self.journal = journal
         self._serial = count()
 
     @abstractmethod
@@ -44,7 +46,7 @@ class Machine(ABC):
     def query(self, *command: Argument) -> str:
         """The output of a command that is not worth a place in the transcript."""
         process = self.run(*command)
-        self._journal.remove(process)
+        self.journal.remove(process)
         return process.stdout
 
     def listens_on(self, port: int) -> bool:
