@@ -7,7 +7,7 @@ use super::connection::{Connection, State, span};
 use super::ended::{Ended, Origin};
 use super::mad::{self, Mad, Message, Subject};
 use super::ports::Ports;
-use super::{Binding, Device, Error, Event, Id, RejectReason};
+use super::{Binding, Device, Error, Event, Id, Path, RejectReason};
 use crate::counters::{Counter, Counters};
 use crate::link::Route;
 use crate::{Gid, Qpn, Time};
@@ -102,8 +102,8 @@ impl Manager {
         let Ok(mad) = Mad::parse(bytes) else {
             return self.shared.counters.count(Counter::CmMalformed);
         };
-        let route =
-            Route { source: route.destination, destination: route.source, ..Route::default() };
+        let (source, destination) = (route.destination, route.source);
+        let route = Route { source, destination, traffic_class: 0, hop_limit: Path::HOP_LIMIT };
         let arrival = Arrival { now, device, route, mad };
         match &arrival.mad.message {
             Message::Request(_) | Message::Lookup { .. } => self.on_request(&arrival),

@@ -94,6 +94,8 @@ pub struct Path {
 impl Path {
     /// The ACK timeout that Linux proposes on RoCE: 537 ms.
     pub const ACK_TIMEOUT: u8 = 17;
+    /// The usual TTL. Linux takes a path with a limit below 2 for one within an InfiniBand subnet.
+    pub const HOP_LIMIT: u8 = 64;
 }
 
 /// One end's queue pair, and what it asks of the other end.

@@ -37,7 +37,7 @@ fn offer(qpn: u32) -> Offer {
 
 fn route_from(side: usize) -> Route {
     let (source, destination) = (ADDRESSES[side].into(), ADDRESSES[1 - side].into());
-    Route { source, destination, ..Route::default() }
+    Route { source, destination, traffic_class: 0, hop_limit: Path::HOP_LIMIT }
 }
 
 impl Pair {
