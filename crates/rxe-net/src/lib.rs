@@ -1,1 +1,18 @@
 //! UDP sockets for RoCEv2: batching, steering, fault injection and capture.
+//!
+//! This crate is internal to rxe; applications use `rxe-verbs`.
+
+mod capture;
+mod data_path;
+mod fault;
+mod receiver;
+mod sender;
+mod settings;
+mod sys;
+
+pub use capture::{Capture, CaptureError};
+pub use data_path::{DataPath, Outlet};
+pub use fault::{Faults, FaultsError};
+pub use receiver::Receiver;
+pub use sender::Sender;
+pub use settings::{Settings, SettingsError};

@@ -1,0 +1,157 @@
+//! Loses, repeats, reorders and delays single packets on request.
+//!
+//! It works before packets are batched and sealed, so those that remain still fill their batches.
+
+mod spec;
+#[cfg(test)]
+mod tests;
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use rxe_core::Time;
+use rxe_core::link::{Flow, Link, SendError};
+
+pub use self::spec::{Faults, FaultsError};
+
+/// Bounds the memory of delayed packets to some 64 MiB.
+const MAX_WAITING: usize = 16_384;
+/// How long a packet waits for another to overtake it.
+const REORDER_WAIT: Duration = Duration::from_millis(1);
+
+/// A packet that was written but has not reached the link.
+struct Held {
+    flow: Flow,
+    bytes: Vec<u8>,
+    /// `None` until the next release tells the time.
+    due: Option<Time>,
+}
+
+pub(crate) struct Injector {
+    faults: Faults,
+    random: fastrand::Rng,
+    /// In the order in which they will leave.
+    waiting: VecDeque<Held>,
+    /// Goes behind the next packet.
+    stepped_aside: Option<Held>,
+    spare_buffers: Vec<Vec<u8>>,
+    injected: u64,
+}
+
+impl Injector {
+    pub fn new(faults: Faults) -> Self {
+        Self {
+            faults,
+            random: faults.seed.map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed),
+            waiting: VecDeque::new(),
+            stepped_aside: None,
+            spare_buffers: Vec::new(),
+            injected: 0,
+        }
+    }
+
+    /// Like [`Link::send`] on `link`, unless chance has it otherwise.
+    pub fn send(
+        &mut self,
+        link: &mut impl Link,
+        flow: &Flow,
+        len: usize,
+        write: impl FnOnce(&mut [u8]) -> bool,
+    ) -> Result<(), SendError> {
+        if self.is_full() {
+            return Err(SendError::Busy);
+        }
+        let Faults { loss, duplicate, reorder, delay, .. } = self.faults;
+        let [lose, repeat, reorder] =
+            [loss, duplicate, reorder].map(|chance| chance > 0.0 && self.random.f64() < chance);
+        let delayed = !delay.is_zero();
+        let behind_others = !self.waiting.is_empty() || self.stepped_aside.is_some();
+        if !(lose || repeat || reorder || delayed || behind_others) {
+            return link.send(flow, len, write);
+        }
+
+        let mut packet = self.blank(flow, len);
+        let written = write(&mut packet.bytes);
+        if !written || lose {
+            self.injected += u64::from(written);
+            self.spare_buffers.push(packet.bytes);
+            return Ok(());
+        }
+        if repeat {
+            let mut copy = self.blank(flow, len);
+            copy.bytes.copy_from_slice(&packet.bytes);
+            self.waiting.push_back(copy);
+        }
+        let reorder = reorder && self.stepped_aside.is_none();
+        self.injected += u64::from(repeat || reorder || delayed);
+        if reorder {
+            self.stepped_aside = Some(packet);
+        } else {
+            self.waiting.push_back(packet);
+            self.step_back_in();
+        }
+        if !delayed {
+            self.forward(link, |_| true);
+        }
+        Ok(())
+    }
+
+    /// Starts the clock for new packets, and passes those that are due to `link`.
+    pub fn release(&mut self, link: &mut impl Link, now: Time) {
+        if let Some(packet) = &mut self.stepped_aside
+            && *packet.due.get_or_insert(now + REORDER_WAIT) <= now
+        {
+            self.step_back_in();
+        }
+        for packet in self.waiting.iter_mut().rev().take_while(|packet| packet.due.is_none()) {
+            packet.due = Some(now + self.faults.delay);
+        }
+        self.forward(link, |packet| packet.due <= Some(now));
+    }
+
+    /// When [`Injector::release`] next has work, as of the last call to it.
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.waiting
+            .front()
+            .into_iter()
+            .chain(&self.stepped_aside)
+            .filter_map(|held| held.due)
+            .min()
+    }
+
+    /// Whether every flow is refused until packets have been released.
+    pub fn is_full(&self) -> bool {
+        self.waiting.len() >= MAX_WAITING
+    }
+
+    /// How many packets have met a fault.
+    pub fn injected(&self) -> u64 {
+        self.injected
+    }
+
+    fn blank(&mut self, flow: &Flow, len: usize) -> Held {
+        let mut bytes = self.spare_buffers.pop().unwrap_or_default();
+        bytes.resize(len, 0);
+        Held { flow: *flow, bytes, due: None }
+    }
+
+    fn step_back_in(&mut self) {
+        self.waiting.extend(self.stepped_aside.take().map(|packet| Held { due: None, ..packet }));
+    }
+
+    fn forward(&mut self, link: &mut impl Link, is_due: impl Fn(&Held) -> bool) {
+        let mut next = 0;
+        while let Some(packet) = self.waiting.get(next).filter(|packet| is_due(packet)) {
+            let copy = |bytes: &mut [u8]| {
+                bytes.copy_from_slice(&packet.bytes);
+                true
+            };
+            // A flow stays busy until the link is flushed, so passing over it keeps its order.
+            if link.send(&packet.flow, packet.bytes.len(), copy) == Err(SendError::Busy) {
+                next += 1;
+            } else {
+                self.spare_buffers.extend(self.waiting.remove(next).map(|packet| packet.bytes));
+            }
+        }
+    }
+}

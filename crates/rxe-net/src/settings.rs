@@ -1,0 +1,78 @@
+//! How a data path is set up, and the environment variables that adjust it.
+
+use std::env;
+use std::path::Path;
+
+use crate::{Capture, CaptureError, Faults, FaultsError};
+
+/// How a [`DataPath`](crate::DataPath) sends, and what it does besides.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// The index of the interface that packets leave by.
+    pub interface: u32,
+    /// The UDP port that peers receive on.
+    pub peer_port: u16,
+    /// The buffer to ask for on each sending socket, in bytes. The system may grant less.
+    pub send_buffer: usize,
+    /// Whether the kernel or the NIC may cut batches into packets. A NIC that does not number the
+    /// pieces 0, 1, 2 and so on breaks their IPv4 ICRCs.
+    pub segmentation: bool,
+    /// Damage to do to outgoing packets.
+    pub faults: Option<Faults>,
+    /// Where to record packets.
+    pub capture: Option<Capture>,
+}
+
+/// An environment variable holds something that cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum SettingsError {
+    /// The switch is neither on nor off.
+    #[error("{name}: expected `on` or `off`, not {0:?}", name = Settings::SEGMENTATION_VARIABLE)]
+    Segmentation(String),
+    /// The faults cannot be parsed.
+    #[error("{name}: {0}", name = Settings::FAULT_VARIABLE)]
+    Faults(FaultsError),
+    /// The capture cannot be opened.
+    #[error("{name}: {0}", name = Settings::CAPTURE_VARIABLE)]
+    Capture(CaptureError),
+}
+
+impl Settings {
+    /// `off` turns [`Settings::segmentation`] off.
+    pub const SEGMENTATION_VARIABLE: &str = "RXE_SEGMENTATION";
+    /// Holds [`Faults`] as text.
+    pub const FAULT_VARIABLE: &str = "RXE_FAULT";
+    /// Names a [`Capture`] to append to.
+    pub const CAPTURE_VARIABLE: &str = "RXE_PCAP";
+
+    /// Full speed, with no faults and no capture.
+    pub fn new(interface: u32, peer_port: u16) -> Self {
+        Self {
+            interface,
+            peer_port,
+            send_buffer: 4 << 20,
+            segmentation: true,
+            faults: None,
+            capture: None,
+        }
+    }
+
+    /// Applies those of the environment variables that are set and not empty.
+    pub fn with_environment(mut self) -> Result<Self, SettingsError> {
+        let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
+        if let Some(switch) = variable(Self::SEGMENTATION_VARIABLE) {
+            self.segmentation = match &*switch.to_string_lossy() {
+                "on" | "1" => true,
+                "off" | "0" => false,
+                other => return Err(SettingsError::Segmentation(other.to_owned())),
+            };
+        }
+        if let Some(faults) = variable(Self::FAULT_VARIABLE) {
+            self.faults = Some(faults.to_string_lossy().parse().map_err(SettingsError::Faults)?);
+        }
+        if let Some(path) = variable(Self::CAPTURE_VARIABLE) {
+            self.capture = Some(Capture::append(Path::new(&path)).map_err(SettingsError::Capture)?);
+        }
+        Ok(self)
+    }
+}

@@ -1,0 +1,50 @@
+//! The system calls of the data path that neither `std` nor `socket2` wraps without allocating.
+
+#![allow(unsafe_code)]
+
+mod receive;
+mod send;
+
+use std::ffi::c_int;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+
+pub(crate) use receive::Inbox;
+pub(crate) use send::{MAX_MESSAGES, Message, send};
+
+/// Sets a socket option whose value is an integer.
+pub(crate) fn set_option(
+    socket: &impl AsFd,
+    level: c_int,
+    name: c_int,
+    value: c_int,
+) -> io::Result<()> {
+    let (fd, len) = (socket.as_fd().as_raw_fd(), size_of::<c_int>() as libc::socklen_t);
+    // SAFETY: the kernel reads `len` bytes, which is the size of `value`.
+    check(unsafe { libc::setsockopt(fd, level, name, (&raw const value).cast(), len) }).map(drop)
+}
+
+/// Reads a socket option whose value is `N` integers.
+pub(crate) fn option<const N: usize>(
+    socket: &impl AsFd,
+    level: c_int,
+    name: c_int,
+) -> io::Result<[u32; N]> {
+    let mut value = [0; N];
+    let (fd, mut len) = (socket.as_fd().as_raw_fd(), size_of_val(&value) as libc::socklen_t);
+    // SAFETY: the kernel writes at most `len` bytes, and any bytes are valid integers.
+    check(unsafe { libc::getsockopt(fd, level, name, value.as_mut_ptr().cast(), &raw mut len) })?;
+    Ok(value)
+}
+
+/// Turns the C convention for results into Rust's.
+#[inline]
+fn check(result: impl TryInto<usize>) -> io::Result<usize> {
+    result.try_into().map_err(|_| io::Error::last_os_error())
+}
+
+/// The bytes that a control message with `len` bytes of data takes, padding included.
+const fn control_space(len: usize) -> usize {
+    // SAFETY: this is arithmetic alone.
+    unsafe { libc::CMSG_SPACE(len as u32) as usize }
+}
