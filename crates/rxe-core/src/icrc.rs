@@ -112,7 +112,7 @@ const POLYNOMIAL: u32 = 0xedb8_8320;
 const ONE: u32 = 1 << 31;
 
 const fn times_x(value: u32) -> u32 {
-    value >> 1 ^ (value & 1) * POLYNOMIAL
+    (value >> 1) ^ ((value & 1) * POLYNOMIAL)
 }
 
 const fn over_x(value: u32) -> u32 {

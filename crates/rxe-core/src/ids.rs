@@ -4,6 +4,7 @@ use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
 
 use serde::{Deserialize, Serialize};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 /// A 24-bit queue pair number.
 ///
@@ -86,7 +87,10 @@ impl Slot {
 pub struct Srqn(pub u32);
 
 /// The key by which local work names a memory region.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable, KnownLayout,
+)]
+#[repr(transparent)]
 pub struct Lkey(pub u32);
 
 /// The key by which a peer names a memory region or window.

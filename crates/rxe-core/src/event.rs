@@ -1,0 +1,42 @@
+//! What the engine reports other than by completions.
+
+use crate::failure::Failure;
+
+/// Something that happened to a queue or a queue pair.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    /// An armed completion queue got a completion.
+    Completion,
+    /// A completion queue overflowed.
+    CqOverflow,
+    /// A shared receive queue fell below its low-water mark.
+    SrqLimit,
+    /// A queue pair that is only ready to receive got its first request.
+    Established,
+    /// A draining send queue has finished the messages that it had begun.
+    Drained,
+    /// A failed queue pair will take nothing more from its shared receive queue.
+    LastReceive,
+    /// A queue pair failed, and could not say so in a completion.
+    QpFatal,
+    /// A queue pair failed on a request that was out of order or not allowed.
+    QpRequestError,
+    /// A queue pair failed on a request's key, rights, range or length.
+    QpAccessError,
+}
+
+/// Hears about one queue or queue pair. It is called from inside the engine, so it must neither
+/// block nor call back in.
+pub trait Observer: Send + Sync {
+    /// An event was raised.
+    fn event(&self, event: Event);
+
+    /// The queue pair is about to enter an error state. This comes before the completions.
+    fn failed(&self, _failure: &Failure) {}
+}
+
+impl<F: Fn(Event) + Send + Sync> Observer for F {
+    fn event(&self, event: Event) {
+        self(event);
+    }
+}

@@ -1,0 +1,183 @@
+//! From a key, an address and a length to bytes.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::region::Span;
+use super::{Access, Bind, BindError, Denied, Pd, Region, Window};
+use crate::wire::Reth;
+use crate::work::Sge;
+use crate::{Lkey, Rkey};
+
+/// The queue pair through which memory is reached.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Accessor {
+    pub(crate) pd: Pd,
+    /// Unlike its number, this is never used for another.
+    pub(crate) qp: u64,
+}
+
+#[derive(Clone)]
+enum Keyed {
+    Region(Arc<Region>),
+    Window(Arc<Window>),
+}
+
+/// Regions and windows, by the high 24 bits of their keys.
+///
+/// Every shard has a copy. Lookups therefore share nothing, and removing a key from a shard waits
+/// for the batch in hand merely by needing the shard.
+#[derive(Clone, Default)]
+pub struct KeyTable(FxHashMap<u32, Keyed>);
+
+impl KeyTable {
+    /// Adds a region, in place of any with the same key.
+    pub fn insert_region(&mut self, region: Arc<Region>) {
+        self.0.insert(region.lkey().0 >> 8, Keyed::Region(region));
+    }
+
+    /// Adds a window.
+    pub fn insert_window(&mut self, window: Arc<Window>) {
+        self.0.insert(window.index(), Keyed::Window(window));
+    }
+
+    /// Removes the region or window that has, or had, this key.
+    pub fn remove(&mut self, key: Rkey) {
+        self.0.remove(&(key.0 >> 8));
+    }
+
+    /// Whether a region or window with this key could be added.
+    pub fn is_free(&self, key: Rkey) -> bool {
+        !self.0.contains_key(&(key.0 >> 8))
+    }
+
+    /// How many regions and windows there are.
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    /// The region with this key.
+    #[inline]
+    pub fn region(&self, lkey: Lkey) -> Result<&Region, Denied> {
+        match self.0.get(&(lkey.0 >> 8)) {
+            Some(Keyed::Region(region)) if region.lkey() == lkey => Ok(region),
+            _ => Err(Denied::UnknownKey(lkey.0)),
+        }
+    }
+
+    /// The bytes that a peer names.
+    #[inline]
+    pub(crate) fn remote(
+        &self,
+        by: Accessor,
+        at: Reth,
+        needed: Access,
+    ) -> Result<Span<'_>, Denied> {
+        let length = at.length.into();
+        match self.0.get(&(at.rkey.0 >> 8)) {
+            Some(Keyed::Region(region)) if region.rkey() == at.rkey => {
+                region.span(by.pd, at.address, length, needed)
+            }
+            Some(Keyed::Window(window)) => {
+                let (region, address) =
+                    window.translate(by, at.rkey, at.address, length, needed)?;
+                self.region(region)?.span(by.pd, address, length, Access::empty())
+            }
+            _ => Err(Denied::UnknownKey(at.rkey.0)),
+        }
+    }
+
+    /// The first address that a remote key grants.
+    pub(crate) fn start(&self, rkey: Rkey) -> Result<u64, Denied> {
+        let window = self.window(rkey).ok().and_then(|window| window.start(rkey));
+        window.map_or_else(|| Ok(self.region(Lkey(rkey.0))?.grant().start), Ok)
+    }
+
+    /// Checks every buffer of a list.
+    pub(crate) fn check(&self, pd: Pd, sges: &[Sge], needed: Access) -> Result<(), Denied> {
+        sges.iter().filter(|sge| sge.length != 0).try_for_each(|sge| {
+            self.region(sge.lkey)?.span(pd, sge.address, sge.length.into(), needed).map(drop)
+        })
+    }
+
+    /// Fills `into` from a list, starting `offset` bytes in.
+    #[inline]
+    pub(crate) fn gather(
+        &self,
+        pd: Pd,
+        sges: &[Sge],
+        offset: u32,
+        into: &mut [u8],
+    ) -> Result<(), Denied> {
+        self.walk(pd, sges, offset, into.len(), Access::empty(), |span, part| {
+            Ok(span.read(&mut into[part])?)
+        })
+    }
+
+    /// Copies `from` to a list, starting `offset` bytes in.
+    #[inline]
+    pub(crate) fn scatter(
+        &self,
+        pd: Pd,
+        sges: &[Sge],
+        offset: u32,
+        from: &[u8],
+        ends_message: bool,
+    ) -> Result<(), Denied> {
+        self.walk(pd, sges, offset, from.len(), Access::LOCAL_WRITE, |span, part| {
+            let last = ends_message && part.end == from.len();
+            Ok(span.write(&from[part], last)?)
+        })
+    }
+
+    /// Visits the pieces that make up `len` bytes of a list, each with its place among them.
+    #[inline]
+    fn walk(
+        &self,
+        pd: Pd,
+        sges: &[Sge],
+        mut offset: u32,
+        len: usize,
+        needed: Access,
+        mut visit: impl FnMut(Span<'_>, std::ops::Range<usize>) -> Result<(), Denied>,
+    ) -> Result<(), Denied> {
+        let (mut done, mut sges) = (0, sges.iter());
+        while done < len {
+            let sge = sges.next().ok_or(Denied::Unmapped)?;
+            if offset >= sge.length {
+                offset -= sge.length;
+                continue;
+            }
+            let piece = (len - done).min((sge.length - offset) as usize);
+            let outside = Denied::Range { address: sge.address, length: sge.length.into() };
+            let address = sge.address.checked_add(offset.into()).ok_or(outside)?;
+            visit(
+                self.region(sge.lkey)?.span(pd, address, piece as u64, needed)?,
+                done..done + piece,
+            )?;
+            (done, offset) = (done + piece, 0);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn bind(&self, by: Accessor, bind: &Bind) -> Result<(), BindError> {
+        self.window(bind.rkey)?.bind(by, bind, self)
+    }
+
+    pub(crate) fn invalidate(
+        &self,
+        by: Accessor,
+        rkey: Rkey,
+        remotely: bool,
+    ) -> Result<(), BindError> {
+        self.window(rkey)?.invalidate(by, rkey, remotely, self)
+    }
+
+    fn window(&self, rkey: Rkey) -> Result<&Window, BindError> {
+        match self.0.get(&(rkey.0 >> 8)) {
+            Some(Keyed::Window(window)) => Ok(window),
+            _ => Err(BindError::NoWindow(rkey)),
+        }
+    }
+}

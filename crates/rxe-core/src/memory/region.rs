@@ -1,0 +1,200 @@
+//! The only code that touches registered memory.
+//!
+//! The application and its peers may use that memory at the same time, as they may with an
+//! adapter. So no reference to it is ever made: bytes are copied in and out through pointers.
+
+#![allow(unsafe_code)]
+
+use std::ptr;
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, fence};
+
+use super::{Access, Denied, Grant, Pd};
+use crate::{Lkey, Rkey};
+
+/// The memory is not mapped, or does not allow the access.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fault;
+
+/// Reaches memory that may not be mapped, and reports a fault instead of taking it.
+pub trait Guard: Sync {
+    /// Copies from `address`.
+    fn read(&self, address: usize, into: &mut [u8]) -> Result<(), Fault>;
+
+    /// Copies to `address`.
+    ///
+    /// # Safety
+    ///
+    /// Whatever is mapped there must be fit to be overwritten.
+    unsafe fn write(&self, address: usize, from: &[u8]) -> Result<(), Fault>;
+
+    /// Checks, without changing it, that the aligned word at `address` can be written.
+    fn probe(&self, address: usize) -> Result<(), Fault>;
+}
+
+/// Where a region's bytes are in this process.
+#[derive(Clone, Copy)]
+pub struct Mapping {
+    /// The first byte's address, with its provenance exposed.
+    pub address: usize,
+    /// How to reach the bytes if they need not stay mapped.
+    pub guard: Option<&'static dyn Guard>,
+}
+
+/// Registered memory.
+pub struct Region {
+    key: u32,
+    grant: Grant,
+    mapping: Mapping,
+    pub(super) windows: AtomicU32,
+}
+
+impl Region {
+    /// Describes registered memory. The key's high 24 bits must be unique in its table.
+    ///
+    /// # Safety
+    ///
+    /// While a key table holds the region, the engine may at any time read its bytes, and write
+    /// them if the grant has `LOCAL_WRITE`, whenever a work request or a peer with the rights asks.
+    /// Unless the mapping has a guard, the bytes must stay mapped for that.
+    pub unsafe fn new(key: u32, mut grant: Grant, mapping: Mapping) -> Self {
+        if !grant.access.contains(Access::LOCAL_WRITE) {
+            grant.access -= Access::REMOTE_WRITE | Access::REMOTE_ATOMIC;
+        }
+        Self { key, grant, mapping, windows: AtomicU32::new(0) }
+    }
+
+    /// The key for local work.
+    pub fn lkey(&self) -> Lkey {
+        Lkey(self.key)
+    }
+
+    /// The key for peers.
+    pub fn rkey(&self) -> Rkey {
+        Rkey(self.key)
+    }
+
+    /// What the keys grant.
+    pub fn grant(&self) -> Grant {
+        self.grant
+    }
+
+    /// Where the bytes are.
+    pub fn mapping(&self) -> Mapping {
+        self.mapping
+    }
+
+    /// Whether any window is bound to the region.
+    pub fn has_windows(&self) -> bool {
+        self.windows.load(Relaxed) != 0
+    }
+
+    /// The bytes at `address`, if the region has them and grants `needed` to `pd`.
+    #[inline]
+    pub(super) fn span(
+        &self,
+        pd: Pd,
+        address: u64,
+        length: u64,
+        needed: Access,
+    ) -> Result<Span<'_>, Denied> {
+        let offset = self.grant.admit(pd, address, length, needed)?;
+        // A region that spans the address space is larger than a 32-bit process's.
+        let end = (self.mapping.address as u64).checked_add(offset + length);
+        let end = end.and_then(|end| usize::try_from(end).ok()).ok_or(Denied::Unmapped)?;
+        Ok(Span { region: self, address: end - length as usize, len: length as usize })
+    }
+}
+
+/// Bytes that lie inside a region. Every method checks its own bounds and rights once more, so
+/// a mistake in the protocol code cannot become a wild access.
+#[derive(Clone, Copy)]
+pub(crate) struct Span<'a> {
+    region: &'a Region,
+    address: usize,
+    len: usize,
+}
+
+impl Span<'_> {
+    /// Copies the first bytes out.
+    #[inline]
+    pub(crate) fn read(self, into: &mut [u8]) -> Result<(), Fault> {
+        match self.region.mapping.guard {
+            _ if into.len() > self.len => Err(Fault),
+            Some(guard) => guard.read(self.address, into),
+            None => {
+                // SAFETY: the bytes are in the region, which stays mapped, and `into` is not.
+                unsafe { ptr::copy_nonoverlapping(self.pointer(), into.as_mut_ptr(), into.len()) };
+                Ok(())
+            }
+        }
+    }
+
+    /// Overwrites the first bytes. If they end a message, the last one becomes visible after all
+    /// the others, because programs poll it.
+    #[inline]
+    pub(crate) fn write(self, from: &[u8], ends_message: bool) -> Result<(), Fault> {
+        self.check_write(from.len())?;
+        // An aligned last word goes in one piece, for programs that poll a whole one.
+        let tail_len = match from.len() {
+            len if len == 0 || !ends_message => 0,
+            len if len >= 8 && (self.address + len).is_multiple_of(8) => 8,
+            _ => 1,
+        };
+        let (body, tail) = from.split_at(from.len() - tail_len);
+        let tail_address = self.address + body.len();
+        if let Some(guard) = self.region.mapping.guard {
+            for (address, bytes) in [(self.address, body), (tail_address, tail)] {
+                fence(Release);
+                if !bytes.is_empty() {
+                    // SAFETY: the bytes are in the region, which may be written.
+                    unsafe { guard.write(address, bytes) }?;
+                }
+            }
+            return Ok(());
+        }
+        // SAFETY: the bytes are in the region, which stays mapped and may be written; `from` is
+        // not in it; and a tail of eight bytes is aligned.
+        unsafe {
+            ptr::copy_nonoverlapping(body.as_ptr(), self.pointer(), body.len());
+            let end = self.pointer().add(body.len());
+            if let Ok(word) = tail.try_into() {
+                AtomicU64::from_ptr(end.cast()).store(u64::from_ne_bytes(word), Release);
+            } else if let [byte] = *tail {
+                AtomicU8::from_ptr(end).store(byte, Release);
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the first byte's real address suits an atomic operation. A region can be known by
+    /// addresses that are aligned differently.
+    pub(crate) fn is_aligned(self) -> bool {
+        self.address.is_multiple_of(8)
+    }
+
+    /// Replaces the first word with what `change` makes of it, atomically, and returns what it was.
+    pub(crate) fn update(self, change: impl FnMut(u64) -> Option<u64>) -> Result<u64, Fault> {
+        self.check_write(8)?;
+        if !self.is_aligned() {
+            return Err(Fault);
+        }
+        if let Some(guard) = self.region.mapping.guard {
+            guard.probe(self.address)?;
+        }
+        // SAFETY: the word is aligned, in the region, and writable: always, or as just probed.
+        let word = unsafe { AtomicU64::from_ptr(self.pointer().cast()) };
+        Ok(word.fetch_update(SeqCst, SeqCst, change).unwrap_or_else(|unchanged| unchanged))
+    }
+
+    #[inline]
+    fn check_write(self, len: usize) -> Result<(), Fault> {
+        let writable = self.region.grant.access.contains(Access::LOCAL_WRITE);
+        if writable && len <= self.len { Ok(()) } else { Err(Fault) }
+    }
+
+    #[inline]
+    fn pointer(self) -> *mut u8 {
+        ptr::with_exposed_provenance_mut(self.address)
+    }
+}

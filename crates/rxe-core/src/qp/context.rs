@@ -1,0 +1,92 @@
+//! What the parts of a queue pair work with: its own constants, and its shard's shared resources.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+
+use super::{Attributes, QpKind};
+use crate::congestion::Peers;
+use crate::counters::{Counter, Counters};
+use crate::event::Observer;
+use crate::link::{Flow, Link, SendError};
+use crate::memory::{Accessor, Denied, KeyTable, Pd};
+use crate::queue::{CompletionQueue, ReceiveQueue};
+use crate::reorder::Pool;
+use crate::wire::Headers;
+use crate::{Mtu, Qpn, Srqn, Time};
+
+/// How long to leave a link alone that had no room.
+pub(super) const BUSY_WAIT: Duration = Duration::from_micros(200);
+
+/// What a queue pair is, as opposed to what it is doing.
+pub(super) struct Identity {
+    pub(super) qpn: Qpn,
+    pub(super) kind: QpKind,
+    pub(super) accessor: Accessor,
+    pub(super) attributes: Attributes,
+    pub(super) observer: Arc<dyn Observer>,
+}
+
+impl Identity {
+    /// The way to the connected peer.
+    #[inline]
+    pub(super) fn flow(&self) -> Flow {
+        Flow { route: self.attributes.route, slot: self.attributes.peer_qpn.slot() }
+    }
+}
+
+/// A shared receive queue that XRC senders name by number.
+#[derive(Clone)]
+pub struct XrcQueue {
+    /// The XRC domain, which its queue pairs have in place of a protection domain.
+    pub domain: Pd,
+    /// The receives.
+    pub queue: Arc<ReceiveQueue>,
+    /// Where they complete.
+    pub cq: Arc<CompletionQueue>,
+}
+
+/// What all the queue pairs of a shard share.
+pub(crate) struct Env {
+    pub(crate) now: Time,
+    pub(crate) port_mtu: Mtu,
+    pub(crate) keys: KeyTable,
+    pub(crate) xrc_queues: FxHashMap<Srqn, XrcQueue>,
+    pub(crate) peers: Peers,
+    pub(crate) pool: Pool,
+    pub(crate) counters: Counters,
+}
+
+/// Why a packet did not leave.
+pub(super) enum Unsent {
+    Link(SendError),
+    Memory(Denied),
+}
+
+impl Env {
+    /// Sends a packet whose payload `fill` supplies.
+    #[inline]
+    pub(super) fn send(
+        &mut self,
+        link: &mut impl Link,
+        flow: &Flow,
+        headers: &Headers,
+        payload_len: u32,
+        fill: impl FnOnce(&KeyTable, &mut [u8]) -> Result<(), Denied>,
+    ) -> Result<(), Unsent> {
+        let mut filled = Ok(());
+        let write = |packet: &mut [u8]| {
+            let payload = headers.encode(payload_len as usize, packet);
+            if !payload.is_empty() {
+                filled = fill(&self.keys, payload);
+            }
+            filled.is_ok()
+        };
+        link.send(flow, headers.packet_len(payload_len as usize), write).map_err(Unsent::Link)?;
+        filled.map_err(Unsent::Memory)?;
+        self.counters.count(Counter::PacketsSent);
+        self.counters.add(Counter::BytesSent, payload_len.into());
+        Ok(())
+    }
+}

@@ -1,0 +1,61 @@
+//! Receiving on an unreliable datagram queue pair.
+
+use super::context::{Env, Identity};
+use super::inbox::Inbox;
+use crate::completion::{Completion, Notice, Sender, Status};
+use crate::counters::Counter;
+use crate::envelope::{Envelope, IpFields};
+use crate::failure::Failure;
+use crate::link::Route;
+use crate::wire::{Extra, GRH_LEN, Packet};
+
+/// A packet, with what is known of the IP header that it came in.
+pub(crate) struct Arrival<'a> {
+    pub(crate) packet: Packet<'a>,
+    pub(crate) route: &'a Route,
+    pub(crate) ipv4_id: u16,
+}
+
+/// Puts a datagram in the next receive, after its IP header.
+pub(super) fn deliver(
+    arrival: &Arrival<'_>,
+    inbox: &mut Inbox,
+    qp: &Identity,
+    env: &mut Env,
+) -> Result<(), Failure> {
+    let Packet { headers, payload } = &arrival.packet;
+    let wanted = headers.deth.qkey == qp.attributes.qkey;
+    if !wanted || !inbox.claim(None) {
+        env.counters.count(if wanted { Counter::NoReceive } else { Counter::BadQkey });
+        return Ok(());
+    }
+    let byte_len = (GRH_LEN + payload.len()) as u32;
+    inbox
+        .fits(byte_len.into())
+        .and_then(|()| inbox.fill(0, &network_header(arrival), payload.is_empty(), env))
+        .and_then(|()| inbox.fill(GRH_LEN as u32, payload, true, env))
+        .map_err(Failure::Refused)?;
+
+    let notice = match headers.opcode.extra() {
+        Extra::Immediate => Notice::Immediate(headers.extra),
+        _ => Notice::None,
+    };
+    let sender = Some(Sender { qpn: headers.deth.source, ipv4: arrival.route.source.is_ipv4() });
+    let done = inbox.completion(Status::Success, qp, env);
+    Ok(inbox.finish(Completion { byte_len, notice, sender, ..done }, headers.solicited)?)
+}
+
+/// An IPv6 header fills the area; an IPv4 header goes at its end.
+fn network_header(arrival: &Arrival<'_>) -> [u8; GRH_LEN] {
+    const UDP_LEN: usize = 8;
+    let Route { source, destination, traffic_class, hop_limit } = *arrival.route;
+    let envelope = Envelope { source, destination, source_port: 0, destination_port: 0 };
+    let fields = IpFields { id: arrival.ipv4_id, traffic_class, hop_limit };
+    let mut room = [0; Envelope::MAX_HEADERS_LEN];
+    let headers = envelope.write_headers(fields, arrival.packet.wire_len(), &mut room);
+    let ip = &headers[..headers.len() - UDP_LEN];
+
+    let mut area = [0; GRH_LEN];
+    area[GRH_LEN - ip.len()..].copy_from_slice(ip);
+    area
+}

@@ -1,0 +1,103 @@
+//! Where a queue pair's incoming messages get their receives, and where those complete.
+
+use std::sync::Arc;
+
+use super::context::{Env, Identity, XrcQueue};
+use crate::completion::{Completion, CompletionKind, Status};
+use crate::failure::Refusal;
+use crate::queue::{CompletionQueue, Overflow, Receive, ReceiveQueue};
+use crate::work;
+
+/// A queue pair's receives. XRC queue pairs have no queue or completion queue of their own.
+#[derive(Default)]
+pub(super) struct Inbox {
+    queue: Option<Arc<ReceiveQueue>>,
+    shared: bool,
+    cq: Option<Arc<CompletionQueue>>,
+    /// The receive for the message in progress, if `claimed`.
+    receive: Receive,
+    claimed: bool,
+}
+
+impl Inbox {
+    pub(super) fn new(queue: Arc<ReceiveQueue>, shared: bool, cq: Arc<CompletionQueue>) -> Self {
+        Self { queue: Some(queue), shared, cq: Some(cq), ..Self::default() }
+    }
+
+    pub(super) fn is_shared(&self) -> bool {
+        self.shared
+    }
+
+    /// Takes a receive, unless one is left from an abandoned message. Says whether there is one.
+    #[inline]
+    pub(super) fn claim(&mut self, xrc: Option<&XrcQueue>) -> bool {
+        if !self.claimed {
+            if let Some(xrc) = xrc {
+                self.cq = Some(Arc::clone(&xrc.cq));
+            }
+            let queue = xrc.map(|xrc| &xrc.queue).or(self.queue.as_ref());
+            self.claimed = queue.is_some_and(|queue| queue.take(&mut self.receive));
+        }
+        self.claimed
+    }
+
+    /// Checks that the claimed receive has room for `len` bytes.
+    #[inline]
+    pub(super) fn fits(&self, len: u64) -> Result<(), Refusal> {
+        if len <= work::total_len(&self.receive.sges) { Ok(()) } else { Err(Refusal::TooLong) }
+    }
+
+    /// Copies `data` into the claimed receive.
+    #[inline]
+    pub(super) fn fill(
+        &self,
+        offset: u32,
+        data: &[u8],
+        last: bool,
+        env: &Env,
+    ) -> Result<(), Refusal> {
+        let Receive { pd, sges, .. } = &self.receive;
+        env.keys.scatter(*pd, sges, offset, data, last).map_err(Refusal::ReceiveBuffer)
+    }
+
+    /// A completion for the claimed receive, with the details left to fill in.
+    #[inline]
+    pub(super) fn completion(&self, status: Status, qp: &Identity, env: &Env) -> Completion {
+        Completion::new(self.receive.id, status, CompletionKind::Receive, qp.qpn, env.now)
+    }
+
+    /// Reports the claimed receive.
+    #[inline]
+    pub(super) fn finish(
+        &mut self,
+        completion: Completion,
+        solicited: bool,
+    ) -> Result<(), Overflow> {
+        self.claimed = false;
+        self.cq.as_ref().map_or(Ok(()), |cq| cq.push(completion, solicited))
+    }
+
+    /// Fails the claimed receive with `status`, and says whether there was one.
+    pub(super) fn fail(&mut self, status: Status, qp: &Identity, env: &Env) -> bool {
+        let claimed = self.claimed;
+        if claimed {
+            // An overflow raises its own event, and the queue pair is failing already.
+            _ = self.finish(self.completion(status, qp, env), false);
+        }
+        claimed
+    }
+
+    /// Flushes the claimed receive and the queue pair's own. A shared queue's are not its to flush.
+    pub(super) fn flush(&mut self, qp: &Identity, env: &Env) {
+        while self.claimed || (!self.shared && self.claim(None)) {
+            self.fail(Status::Flushed, qp, env);
+        }
+    }
+
+    /// Drops what [`flush`](Self::flush) would complete.
+    pub(super) fn discard(&mut self) {
+        while self.claimed || (!self.shared && self.claim(None)) {
+            self.claimed = false;
+        }
+    }
+}

@@ -1,0 +1,395 @@
+//! Queue pairs: which part handles a packet, and what happens when one of them fails.
+
+mod answer;
+mod attributes;
+mod completer;
+mod context;
+mod datagram;
+mod handle;
+mod inbox;
+mod recovery;
+mod replies;
+mod requester;
+mod responder;
+
+use std::sync::Arc;
+
+pub use attributes::{Attributes, Changes, Mask, ModifyError, QpKind, State};
+pub(crate) use context::Env;
+use context::Identity;
+pub use context::XrcQueue;
+pub(crate) use datagram::Arrival;
+use handle::SharedState;
+pub use handle::{QpHandle, SendCapacity};
+use inbox::Inbox;
+pub use replies::ACK_HOLD;
+use requester::{Progress, Requester};
+use responder::Responder;
+
+use crate::completion::Status;
+use crate::congestion::PeerId;
+use crate::counters::Counter;
+use crate::event::{Event, Observer};
+use crate::failure::Failure;
+use crate::link::Link;
+use crate::memory::{Accessor, Pd};
+use crate::queue::{self, CompletionQueue, Doorbell, ReceiveQueue, SizeError};
+use crate::wire::{DEFAULT_PKEY, Operation, Service};
+use crate::work::Sge;
+use crate::{Qpn, Time, limits};
+
+/// What a queue pair is made of.
+pub struct QpConfig {
+    /// Its kind.
+    pub kind: QpKind,
+    /// Its protection domain, or for [`QpKind::XrcReceive`] its XRC domain.
+    pub pd: Pd,
+    /// The size of its send queue.
+    pub capacity: SendCapacity,
+    /// Where sends complete. Only [`QpKind::XrcReceive`] has none.
+    pub send_cq: Option<Arc<CompletionQueue>>,
+    /// Whether every send is reported, marked or not.
+    pub signal_all: bool,
+    /// Where its receives come from. Neither kind of XRC queue pair has this.
+    pub receives: Option<Receives>,
+    /// Hears of its events and failures.
+    pub observer: Arc<dyn Observer>,
+}
+
+/// The receives of a queue pair.
+pub struct Receives {
+    /// Their queue.
+    pub queue: Arc<ReceiveQueue>,
+    /// Whether other queue pairs take from it too.
+    pub shared: bool,
+    /// Where they complete.
+    pub cq: Arc<CompletionQueue>,
+}
+
+/// The engine's side of a queue pair.
+pub(crate) struct Qp {
+    identity: Identity,
+    shared_state: Arc<SharedState>,
+    requester: Requester,
+    responder: Responder,
+    inbox: Inbox,
+    established: bool,
+    /// Whether it is on its shard's ready list.
+    pub(crate) scheduled: bool,
+}
+
+impl Qp {
+    pub(crate) fn new(
+        qpn: Qpn,
+        serial: u64,
+        config: QpConfig,
+        doorbell: Arc<Doorbell>,
+    ) -> Result<(Self, QpHandle), SizeError> {
+        let QpConfig { kind, pd, capacity, send_cq, signal_all, receives, observer } = config;
+        let inline_bytes = limits::INLINE_BYTES.check(capacity.inline_bytes)? as usize;
+        let list_len = inline_bytes
+            .div_ceil(size_of::<Sge>())
+            .max(limits::SGES.check(capacity.sges)? as usize);
+        let (sends, queue) = queue::channel(limits::QUEUE_DEPTH.check(capacity.depth)?, list_len)?;
+        let state = SharedState::new();
+        let own_receives =
+            receives.as_ref().filter(|own| !own.shared).map(|own| Arc::clone(&own.queue));
+        let accessor = Accessor { pd, qp: serial };
+
+        let qp = Self {
+            identity: Identity { qpn, kind, accessor, attributes: Attributes::default(), observer },
+            shared_state: Arc::clone(&state),
+            requester: Requester {
+                queue,
+                cq: send_cq,
+                peer: None,
+                early: Default::default(),
+                at: Progress::default(),
+                recovery: Default::default(),
+            },
+            responder: Responder::default(),
+            inbox: receives
+                .map_or_else(Inbox::default, |from| Inbox::new(from.queue, from.shared, from.cq)),
+            established: false,
+            scheduled: false,
+        };
+        let receives = own_receives;
+        Ok((qp, QpHandle { qpn, kind, state, doorbell, sends, capacity, signal_all, receives }))
+    }
+
+    pub(crate) fn kind(&self) -> QpKind {
+        self.identity.kind
+    }
+
+    #[inline]
+    pub(crate) fn state(&self) -> State {
+        self.identity.attributes.state
+    }
+
+    pub(crate) fn attributes(&self) -> Attributes {
+        let send_psn = self.requester.at.psn(self.requester.at.assigned);
+        Attributes { send_psn, receive_psn: self.responder.expected, ..self.identity.attributes }
+    }
+
+    #[inline]
+    pub(crate) fn peer(&self) -> Option<PeerId> {
+        self.requester.peer
+    }
+
+    pub(crate) fn modify(
+        &mut self,
+        changes: &Changes,
+        env: &mut Env,
+        link: &mut impl Link,
+    ) -> Result<(), ModifyError> {
+        let from = self.state();
+        let attributes = self.identity.attributes.with(self.kind(), changes)?;
+        // Once the application knows that a message came, its sender must be able to know too.
+        self.release_ack(env, link);
+        match attributes.state {
+            State::Reset => self.reset(env),
+            State::Error => self.abort(env),
+            // A post that raced the reset may have left something behind.
+            State::Init if from == State::Reset => self.reset(env),
+            _ => {}
+        }
+        self.identity.attributes = attributes;
+        self.shared_state.set(attributes.state);
+
+        if let Some(psn) = changes.receive_psn {
+            self.responder.expected = psn;
+        }
+        if let Some(psn) = changes.send_psn {
+            self.requester.at.origin = psn;
+        }
+        let sends = matches!(attributes.state, State::ReadyToSend | State::Drain);
+        if sends
+            && self.kind().service().is_reliable()
+            && (self.peer().is_none() || changes.route.is_some())
+        {
+            self.leave_peer(env);
+            let flow = self.identity.flow();
+            self.requester.peer = Some(env.peers.acquire(flow.route.destination, flow.slot));
+        }
+        Ok(())
+    }
+
+    /// Sends the ACK that is being held, if any.
+    pub(crate) fn release_ack(&mut self, env: &mut Env, link: &mut impl Link) {
+        self.responder.replies.hurry();
+        self.responder.replies.send_ack(&self.identity, env, link);
+    }
+
+    /// Handles one packet, or says why it is none of this queue pair's business.
+    #[inline]
+    pub(crate) fn receive(&mut self, arrival: &Arrival<'_>, env: &mut Env) -> Result<(), Counter> {
+        let Self { identity: qp, requester, responder, inbox, .. } = self;
+        let (packet, service, state) = (&arrival.packet, qp.kind.service(), qp.attributes.state);
+        let opcode = packet.headers.opcode;
+        let is_response = opcode.operation().is_response();
+
+        let other_end = if is_response { QpKind::XrcReceive } else { QpKind::XrcSend };
+        if opcode.service() != Some(service) || qp.kind == other_end {
+            return Err(Counter::WrongService);
+        }
+        if opcode.operation() == Operation::Reserved && !service.is_reliable() {
+            return Err(Counter::UnknownOpcode);
+        }
+        match state {
+            State::ReadyToSend | State::Drain => {}
+            State::ReadyToReceive | State::SendError if !is_response => {}
+            _ => return Err(Counter::WrongState),
+        }
+        let (from, to) = (arrival.route, &qp.attributes.route);
+        if service != Service::Ud
+            && (from.source != to.destination || from.destination != to.source)
+        {
+            return Err(Counter::WrongPeer);
+        }
+        // Our key is a full member's, so the sender's membership bit does not matter.
+        if packet.headers.pkey | 0x8000 != DEFAULT_PKEY {
+            return Err(Counter::BadPkey);
+        }
+
+        if is_response {
+            if let Err(failure) = requester.complete(packet, qp, env) {
+                self.fail_send(failure, env);
+            }
+            return Ok(());
+        }
+        if state == State::ReadyToReceive && service != Service::Ud && !self.established {
+            self.established = true;
+            qp.observer.event(Event::Established);
+        }
+        let handled = match service {
+            Service::Rc | Service::Xrc => responder.respond(packet, inbox, qp, env),
+            Service::Uc => responder.respond_unreliably(packet, inbox, qp, env),
+            Service::Ud => datagram::deliver(arrival, inbox, qp, env),
+        };
+        if let Err(failure) = handled {
+            self.fail_receive(failure, env);
+        }
+        Ok(())
+    }
+
+    /// Takes one turn at sending, and returns whether another is wanted at once.
+    #[inline]
+    pub(crate) fn transmit(&mut self, env: &mut Env, link: &mut impl Link) -> bool {
+        let mut more =
+            self.responder.replies.send_answers(&self.identity, env, link).unwrap_or_else(
+                |failure| {
+                    self.fail_receive(failure, env);
+                    false
+                },
+            );
+        match self.state() {
+            State::ReadyToSend | State::Drain => {
+                let sent = self.requester.at.sent;
+                more |= self.requester.transmit(&self.identity, env, link);
+                if self.requester.at.sent > sent {
+                    self.responder.replies.application_replied(env.now);
+                }
+                if let Err(failure) = self.requester.retire(&self.identity, env) {
+                    self.fail_send(failure, env);
+                }
+                self.notice_drained();
+            }
+            State::SendError => self.requester.flush(Status::Flushed, &self.identity, env),
+            State::Error => self.flush(env),
+            State::Reset | State::Init | State::ReadyToReceive => {}
+        }
+        // Last, so that it can be the short final segment of a batch.
+        self.responder.replies.send_ack(&self.identity, env, link);
+        more
+    }
+
+    pub(crate) fn expire(&mut self, env: &mut Env) {
+        if let Err(failure) = self.requester.expire(&self.identity, env) {
+            self.fail_send(failure, env);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn deadline(&self) -> Time {
+        self.requester.deadline().min(self.responder.replies.deadline())
+    }
+
+    #[inline]
+    fn notice_drained(&mut self) {
+        let attributes = &mut self.identity.attributes;
+        if attributes.draining && self.requester.at.started == 0 {
+            attributes.draining = false;
+            if attributes.notify_drained {
+                self.identity.observer.event(Event::Drained);
+            }
+        }
+    }
+
+    /// Fails the request at the head of the send queue, and with it the queue pair.
+    #[cold]
+    fn fail_send(&mut self, failure: Failure, env: &mut Env) {
+        let overflow = matches!(failure, Failure::Overflow(_));
+        let state = if overflow || self.kind().service().is_reliable() {
+            State::Error
+        } else {
+            State::SendError
+        };
+        self.announce(failure, state, env);
+        self.requester.flush(failure.status(), &self.identity, env);
+        self.stop_sending(env);
+        if overflow {
+            self.identity.observer.event(Event::QpFatal);
+        }
+        if state == State::Error {
+            self.responder.replies.abandon();
+            self.shut_down(env);
+        }
+    }
+
+    /// Fails the queue pair on a request. What the responder already owes is still sent.
+    #[cold]
+    fn fail_receive(&mut self, failure: Failure, env: &mut Env) {
+        if self.state() == State::Error {
+            return;
+        }
+        self.announce(failure, State::Error, env);
+        let reported = self.inbox.fail(failure.status(), &self.identity, env);
+        match failure {
+            Failure::Refused(refusal) => {
+                env.counters.count(refusal.counter());
+                if !reported {
+                    self.identity.observer.event(refusal.event());
+                }
+            }
+            _ => self.identity.observer.event(Event::QpFatal),
+        }
+        self.shut_down(env);
+    }
+
+    /// The state changes first, so that whoever sees a failed completion sees that too.
+    fn announce(&mut self, failure: Failure, state: State, env: &mut Env) {
+        env.counters.count(Counter::QpErrors);
+        self.set_state(state);
+        self.identity.observer.failed(&failure);
+    }
+
+    fn set_state(&mut self, state: State) {
+        (self.identity.attributes.state, self.identity.attributes.draining) = (state, false);
+        self.shared_state.set(state);
+    }
+
+    /// Enters the error state on request.
+    pub(crate) fn abort(&mut self, env: &mut Env) {
+        self.responder.replies.abandon();
+        if self.state() != State::Error {
+            self.set_state(State::Error);
+            self.shut_down(env);
+        }
+    }
+
+    fn shut_down(&mut self, env: &mut Env) {
+        self.responder.early.clear(&mut env.pool);
+        self.responder.replies.hurry();
+        self.stop_sending(env);
+        self.flush(env);
+        if self.inbox.is_shared() {
+            self.identity.observer.event(Event::LastReceive);
+        }
+    }
+
+    fn flush(&mut self, env: &Env) {
+        self.requester.flush(Status::Flushed, &self.identity, env);
+        self.inbox.flush(&self.identity, env);
+    }
+
+    /// Forgets everything in flight. An unreliable queue pair can go on from the next PSN.
+    fn stop_sending(&mut self, env: &mut Env) {
+        let requester = &mut self.requester;
+        requester.refund(env);
+        if let Some(peer) = requester.peer {
+            env.peers.get(peer).leave(self.identity.qpn.index());
+        }
+        requester.early.clear(&mut env.pool);
+        requester.at =
+            Progress { origin: requester.at.psn(requester.at.assigned), ..Progress::default() };
+        requester.recovery = Default::default();
+    }
+
+    fn leave_peer(&mut self, env: &mut Env) {
+        self.stop_sending(env);
+        if let Some(peer) = self.requester.peer.take() {
+            env.peers.release(peer);
+        }
+    }
+
+    /// Discards all work, with no completions, and gives back everything that the shard lent.
+    pub(crate) fn reset(&mut self, env: &mut Env) {
+        self.set_state(State::Reset);
+        self.leave_peer(env);
+        self.requester.at = Progress::default();
+        while self.requester.queue.remove_head() {}
+        self.inbox.discard();
+        self.responder.early.clear(&mut env.pool);
+        (self.responder, self.established) = (Responder::default(), false);
+    }
+}

@@ -1,0 +1,313 @@
+//! What a responder owes its requester. Responses leave in PSN order, and ACKs are coalesced.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::answer::Answer;
+use super::context::{BUSY_WAIT, Env, Identity, Unsent};
+use crate::congestion::QUANTUM;
+use crate::counters::Counter;
+use crate::failure::{Failure, Refusal};
+use crate::link::{Link, SendError};
+use crate::memory::{Access, Accessor};
+use crate::wire::{
+    Aeth, Extra, Headers, Nak, Opcode, Operation, Position, Reth, RnrTimer, Syndrome,
+};
+use crate::{Mtu, Order, Psn, Time};
+
+/// How long an ACK may wait for a reply to travel with.
+pub const ACK_HOLD: Duration = Duration::from_micros(50);
+/// ACKs are held only once this many messages in a row were replied to within that time.
+const RHYTHM: u8 = 4;
+/// Duplicates and FLUSHes are not bounded by the READ depth, so they are by this.
+const MAX_PENDING: usize = 512;
+
+/// Response packets that have yet to be sent.
+struct Reply {
+    /// The next packet's PSN, and how many packets are left.
+    psn: Psn,
+    packets: u32,
+    begun: bool,
+    answer: Answer,
+    /// Whether it repeats an earlier response.
+    repeat: bool,
+    msn: u32,
+}
+
+/// A responder's output.
+#[derive(Default)]
+pub(super) struct Replies {
+    pending: VecDeque<Reply>,
+    /// The latest results that must never be computed twice.
+    saved: VecDeque<(Psn, Answer)>,
+    /// The one ACK or NAK to send after `pending`, and the time by which it must leave.
+    ack: Option<(Psn, Syndrome)>,
+    ack_by: Time,
+    /// The newest SEND or WRITE packet. An ACK never carries a READ's or an atomic's PSN, because
+    /// kernel rxe would take it for the response.
+    newest: Option<Psn>,
+    msn: u32,
+    paused_until: Option<Time>,
+    /// When the last message arrived, until the application replies to it.
+    awaiting_reply: Option<Time>,
+    rhythm: u8,
+}
+
+impl Replies {
+    /// Notes that a SEND or WRITE packet was executed.
+    #[inline]
+    pub(super) fn executed(&mut self, request: &Headers, urgent: bool, now: Time) {
+        self.newest = Some(request.psn);
+        let ends = request.opcode.position().ends();
+        if ends {
+            self.msn = self.msn.wrapping_add(1);
+            if self.awaiting_reply.replace(now).is_some() {
+                self.rhythm = 0;
+            }
+        }
+        if request.ack_request || urgent || self.ack.is_some() {
+            let hold = ends && !urgent && self.ack.is_none() && self.rhythm >= RHYTHM;
+            self.ack_by = if hold { now + ACK_HOLD } else { now };
+            self.ack = Some((request.psn, Syndrome::ACK));
+        }
+    }
+
+    /// Notes that the application has sent something to the peer, which a held ACK can now follow.
+    #[inline]
+    pub(super) fn application_replied(&mut self, now: Time) {
+        if let Some(arrival) = self.awaiting_reply.take() {
+            self.rhythm = if now - arrival < ACK_HOLD { self.rhythm.saturating_add(1) } else { 0 };
+        }
+        self.hurry();
+    }
+
+    /// Stops holding the ACK back.
+    #[inline]
+    pub(super) fn hurry(&mut self) {
+        self.ack_by = Time::default();
+    }
+
+    /// Answers a duplicate SEND or WRITE. A NAK that is waiting says as much.
+    pub(super) fn acknowledge_again(&mut self) {
+        self.ack = self.ack.or(self.newest.map(|psn| (psn, Syndrome::ACK)));
+        self.hurry();
+    }
+
+    pub(super) fn missing(&mut self, psn: Psn) {
+        self.refuse(psn, Nak::Sequence);
+    }
+
+    pub(super) fn refuse(&mut self, psn: Psn, nak: Nak) {
+        self.ack = Some((psn, Syndrome::Nak(nak)));
+        self.hurry();
+    }
+
+    pub(super) fn not_ready(&mut self, psn: Psn, timer: RnrTimer) {
+        self.ack = Some((psn, Syndrome::Rnr(timer)));
+        self.hurry();
+    }
+
+    /// Whether one more request may wait for its answer. Kernel rxe rounds its depth up to a power
+    /// of two, and does not count FLUSHes against it.
+    pub(super) fn has_room(&self, operation: Operation, depth: u8) -> bool {
+        let limit = match depth {
+            _ if operation == Operation::Flush => MAX_PENDING,
+            0 => 0,
+            depth => usize::from(depth).next_power_of_two(),
+        };
+        let counts = |reply: &&Reply| {
+            !reply.repeat
+                && (operation == Operation::Flush || !matches!(reply.answer, Answer::Done))
+        };
+        self.pending.len() < limit
+            || (self.pending.iter().filter(counts).count() < limit
+                && self.pending.len() < 2 * MAX_PENDING)
+    }
+
+    /// Queues the answer to a new request, and returns how many PSNs that takes.
+    pub(super) fn answer(&mut self, psn: Psn, answer: Answer, qp: &Identity) -> u32 {
+        self.msn = self.msn.wrapping_add(1);
+        // The answer acknowledges everything before it.
+        self.ack = None;
+        let packets = if let Answer::Data(_, source) = answer {
+            qp.attributes.mtu.packets(source.length)
+        } else {
+            if self.saved.len() >= 2 * usize::from(qp.attributes.max_peer_reads).max(8) {
+                self.saved.pop_front();
+            }
+            self.saved.push_back((psn, answer));
+            1
+        };
+        self.pending.push_back(Reply {
+            psn,
+            packets,
+            begun: false,
+            answer,
+            repeat: false,
+            msn: self.msn,
+        });
+        packets
+    }
+
+    /// Repeats a saved answer. A duplicate too old to have one is dropped.
+    pub(super) fn answer_again(&mut self, psn: Psn) {
+        if let Some(&(_, answer)) = self.saved.iter().rfind(|(saved, _)| *saved == psn) {
+            self.repeat(psn, 1, answer);
+        }
+    }
+
+    pub(super) fn read_again(&mut self, psn: Psn, by: Accessor, source: Reth, mtu: Mtu) {
+        self.repeat(psn, mtu.packets(source.length), Answer::Data(by, source));
+    }
+
+    fn repeat(&mut self, psn: Psn, packets: u32, answer: Answer) {
+        let mut reply = Reply { psn, packets, begun: false, answer, repeat: true, msn: self.msn };
+        // A requester that goes back into a READ no longer listens to the rest of its response.
+        if let Some(place) =
+            self.pending.iter().position(|old| old.psn + old.packets == psn + packets)
+        {
+            if self.pending[place].packets >= packets {
+                return;
+            }
+            reply.repeat = self.pending.remove(place).is_none_or(|old| old.repeat);
+        }
+        if self.pending.len() < MAX_PENDING || !reply.repeat {
+            let later =
+                self.pending.iter().position(|old| old.psn.relative_to(psn) == Order::Ahead);
+            self.pending.insert(later.unwrap_or(self.pending.len()), reply);
+        }
+    }
+
+    /// Drops the answers that have not been sent, and with them the ACK that would imply them.
+    pub(super) fn abandon(&mut self) {
+        if !self.pending.is_empty() {
+            self.pending.clear();
+            self.ack = None;
+        }
+    }
+
+    /// Sends a turn's worth of answers, and returns whether more are ready.
+    #[inline]
+    pub(super) fn send_answers(
+        &mut self,
+        qp: &Identity,
+        env: &mut Env,
+        link: &mut impl Link,
+    ) -> Result<bool, Failure> {
+        self.paused_until.take_if(|until| *until <= env.now);
+        let mut budget = QUANTUM;
+        while let Some(reply) = self.pending.front_mut().filter(|_| self.paused_until.is_none()) {
+            if budget == 0 {
+                return Ok(true);
+            }
+            let (psn, repeat) = (reply.psn, reply.repeat);
+            let (nak, failure) = match reply.send_next(qp, env, link) {
+                Ok(bytes) => {
+                    budget = budget.saturating_sub(bytes.max(256));
+                    if reply.packets == 0 {
+                        self.pending.pop_front();
+                    }
+                    continue;
+                }
+                Err(Unsent::Link(SendError::Busy)) => {
+                    self.paused_until = Some(env.now + BUSY_WAIT);
+                    break;
+                }
+                Err(Unsent::Link(SendError::TooLong { .. })) => {
+                    (Nak::RemoteOperation, Failure::PathMtu(qp.attributes.route.destination))
+                }
+                Err(Unsent::Memory(denied)) => {
+                    (Nak::RemoteAccess, Failure::Refused(Refusal::Access(denied)))
+                }
+            };
+            if !repeat {
+                self.pending.clear();
+                self.refuse(psn, nak);
+                return Err(failure);
+            }
+            // The duplicate may be a straggler from before the key was withdrawn. Then the
+            // requester ignores the NAK, and the connection must carry on.
+            self.pending.pop_front();
+            _ = self.send_syndrome(psn, Syndrome::Nak(nak), qp, env, link);
+        }
+        Ok(false)
+    }
+
+    /// Sends the ACK or NAK, if its time has come and no answer must go before it.
+    #[inline]
+    pub(super) fn send_ack(&mut self, qp: &Identity, env: &mut Env, link: &mut impl Link) {
+        let Some((psn, syndrome)) =
+            self.ack.filter(|_| self.pending.is_empty() && self.ack_by <= env.now)
+        else {
+            return;
+        };
+        match self.send_syndrome(psn, syndrome, qp, env, link) {
+            Ok(()) => self.ack = None,
+            Err(_) => self.ack_by = env.now + BUSY_WAIT,
+        }
+    }
+
+    fn send_syndrome(
+        &self,
+        psn: Psn,
+        syndrome: Syndrome,
+        qp: &Identity,
+        env: &mut Env,
+        link: &mut impl Link,
+    ) -> Result<(), Unsent> {
+        let opcode = Opcode::only(qp.kind.service(), Operation::Ack);
+        let aeth = Aeth { syndrome, msn: self.msn };
+        let headers = Headers { aeth, ..Headers::new(opcode, qp.attributes.peer_qpn, psn) };
+        env.send(link, &qp.flow(), &headers, 0, |_, _| Ok(()))?;
+        match syndrome {
+            Syndrome::Rnr(_) => env.counters.count(Counter::RnrNaksSent),
+            Syndrome::Nak(Nak::Sequence) => env.counters.count(Counter::SequenceNaksSent),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// When something that waits must be sent.
+    #[inline]
+    pub(super) fn deadline(&self) -> Time {
+        let ack = self.ack.filter(|_| self.pending.is_empty()).map(|_| self.ack_by);
+        ack.or(self.paused_until).unwrap_or(Time::NEVER)
+    }
+}
+
+impl Reply {
+    /// Sends one packet, and returns the length of its payload.
+    #[inline]
+    fn send_next(
+        &mut self,
+        qp: &Identity,
+        env: &mut Env,
+        link: &mut impl Link,
+    ) -> Result<u32, Unsent> {
+        let (operation, original, len) = match self.answer {
+            Answer::Data(_, source) => {
+                (Operation::ReadResponse, 0, source.length.min(qp.attributes.mtu.bytes()))
+            }
+            Answer::Original(value) => (Operation::AtomicAck, value, 0),
+            Answer::Done => (Operation::ReadResponse, 0, 0),
+        };
+        let position = Position::new(!self.begun, self.packets == 1);
+        let opcode = Opcode::new(qp.kind.service(), operation, position, Extra::None);
+        let aeth = Aeth { syndrome: Syndrome::ACK, msn: self.msn };
+        let headers =
+            Headers { aeth, original, ..Headers::new(opcode, qp.attributes.peer_qpn, self.psn) };
+        env.send(link, &qp.flow(), &headers, len, |keys, payload| match self.answer {
+            Answer::Data(by, source) => {
+                Ok(keys.remote(by, source, Access::REMOTE_READ)?.read(payload)?)
+            }
+            _ => Ok(()),
+        })?;
+
+        if let Answer::Data(_, source) = &mut self.answer {
+            source.address = source.address.wrapping_add(len.into());
+            source.length -= len;
+        }
+        (self.psn, self.packets, self.begun) = (self.psn + 1, self.packets - 1, true);
+        Ok(len)
+    }
+}

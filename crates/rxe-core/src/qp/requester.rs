@@ -1,0 +1,378 @@
+//! The requester: turns the send queue into packets.
+//!
+//! Packets are numbered here by a 64-bit sequence that never wraps, and get their PSNs on the way
+//! out. `unacked <= cursor <= sent <= assigned` always holds.
+
+use std::sync::Arc;
+
+use zerocopy::IntoBytes;
+
+use super::context::{BUSY_WAIT, Env, Identity, Unsent};
+use super::handle::Wqe;
+use super::recovery::Recovery;
+use super::{QpKind, State};
+use crate::completion::Notice;
+use crate::congestion::{PACKET_OVERHEAD, PeerId, QUANTUM};
+use crate::counters::Counter;
+use crate::failure::Failure;
+use crate::link::{Flow, Link, SendError};
+use crate::memory::Access;
+use crate::queue::{CompletionQueue, Entry, Reader};
+use crate::reorder::Reorder;
+use crate::wire::{AtomicEth, Deth, Extra, Headers, Opcode, Operation, Position, Reth};
+use crate::work::{Remote, SendFlags, Sge, Target, Work};
+use crate::{Mtu, Psn};
+
+/// A responder sends all that a READ asks for at once, so a long one is asked for in pieces.
+const READ_PIECE: u32 = 64 << 10;
+
+/// The sending side of a queue pair. The completer and recovery work on the same state.
+pub(super) struct Requester {
+    pub(super) queue: Reader<Wqe>,
+    pub(super) cq: Option<Arc<CompletionQueue>>,
+    /// Set while a reliable queue pair is ready to send.
+    pub(super) peer: Option<PeerId>,
+    /// Responses that came after a gap.
+    pub(super) early: Reorder,
+    pub(super) at: Progress,
+    pub(super) recovery: Recovery,
+}
+
+/// How far the requester has come.
+#[derive(Default)]
+pub(super) struct Progress {
+    /// The PSN of packet 0.
+    pub(super) origin: Psn,
+    /// The oldest packet that is not done with.
+    pub(super) unacked: u64,
+    /// The responder has executed every packet before this, though some answers may be missing.
+    pub(super) executed: u64,
+    /// The next packet to send, and how far behind the queue's head its request is.
+    pub(super) cursor: u64,
+    pub(super) cursor_entry: u32,
+    /// The first packet that has never been sent.
+    pub(super) sent: u64,
+    /// The first packet that belongs to no request yet, and how many requests have theirs.
+    pub(super) assigned: u64,
+    pub(super) started: u32,
+    /// Outstanding request packets of READs and atomics.
+    pub(super) reads: u32,
+    /// This queue pair's part of what is in flight to the peer.
+    pub(super) charged: u32,
+    pub(super) in_line: bool,
+    /// A request that fails once those before it have finished.
+    pub(super) doomed: Option<(u32, Failure)>,
+}
+
+impl Progress {
+    #[inline]
+    pub(super) fn psn(&self, seq: u64) -> Psn {
+        self.origin + seq as u32
+    }
+
+    pub(super) fn doom(&mut self, entry: u32, failure: Failure) {
+        if self.doomed.is_none_or(|(earlier, _)| entry < earlier) {
+            self.doomed = Some((entry, failure));
+        }
+    }
+}
+
+impl Entry<'_, Wqe> {
+    #[inline]
+    pub(super) fn sges(&self) -> &[Sge] {
+        &self.list[..usize::from(self.value.sges)]
+    }
+}
+
+impl Wqe {
+    /// Where the request packet that covers `seq` ends: a READ's covers all its responses.
+    #[inline]
+    pub(super) fn piece_end(&self, seq: u64, mtu: Mtu) -> u64 {
+        match self.request.work {
+            Work::Read { .. } => {
+                let piece = u64::from(mtu.packets(READ_PIECE));
+                self.end.min(self.first + ((seq - self.first) | (piece - 1)) + 1)
+            }
+            _ => seq + 1,
+        }
+    }
+
+    /// The offset and length of the bytes that packets `from..to` carry.
+    #[inline]
+    pub(super) fn bytes(&self, from: u64, to: u64, mtu: Mtu) -> (u32, u32) {
+        let offset =
+            |seq: u64| ((seq - self.first) * u64::from(mtu.bytes())).min(self.length.into()) as u32;
+        (offset(from), offset(to) - offset(from))
+    }
+
+    /// Whether packet `seq` needs a receive at the peer.
+    fn claims_receive(&self, seq: u64) -> bool {
+        match self.request.work {
+            Work::Send(_) => seq == self.first,
+            Work::Write { immediate, .. } => immediate.is_some() && seq + 1 == self.end,
+            _ => false,
+        }
+    }
+}
+
+impl Requester {
+    /// Sends what may be sent now. Returns whether more is ready that no window holds back.
+    #[inline]
+    pub(super) fn transmit(&mut self, qp: &Identity, env: &mut Env, link: &mut impl Link) -> bool {
+        self.resend(qp, env, link);
+        let Some(peer) = self.peer else {
+            let more = self.prepare(qp, env) && self.burst(QUANTUM, qp, env, link);
+            // Nothing will answer: an unreliable packet is done with once it has left.
+            self.at.executed = self.at.sent;
+            return more;
+        };
+
+        let index = qp.qpn.index();
+        let mut ready = self.prepare(qp, env);
+        if ready && !std::mem::replace(&mut self.at.in_line, true) {
+            env.peers.get(peer).join(index);
+        }
+        // A lone packet after a timeout or a refusal need not queue behind everyone's data.
+        let our_turn =
+            ready && (env.peers.get(peer).turn() == Some(index) || self.recovery.careful);
+        if our_turn {
+            ready = self.burst(env.peers.get(peer).quantum(), qp, env, link);
+        }
+        if self.at.in_line && (our_turn || !ready) {
+            env.peers.get(peer).leave(index);
+            self.at.in_line = ready;
+            if ready {
+                env.peers.get(peer).join(index);
+            }
+        }
+        false
+    }
+
+    /// Sends about `budget` bytes from the cursor, and returns whether more is ready.
+    #[inline]
+    fn burst(
+        &mut self,
+        mut budget: u32,
+        qp: &Identity,
+        env: &mut Env,
+        link: &mut impl Link,
+    ) -> bool {
+        let mtu = packet_size(qp);
+        let (began, mut charge) = (self.at.cursor, 0);
+        let mut ready = true;
+        while ready && budget > 0 {
+            let (entry, seq) = (self.at.cursor_entry, self.at.cursor);
+            let Some(wqe) = self.queue.get(entry) else { break };
+            let end = wqe.value.piece_end(seq, mtu);
+            let (_, bytes) = wqe.value.bytes(seq, end, mtu);
+            budget = budget.saturating_sub(bytes.max(2 * PACKET_OVERHEAD));
+            let stop = self.recovery.stops_after(|| wqe.value.claims_receive(seq));
+
+            if let Err(unsent) = self.emit(wqe, seq..end, stop || budget == 0, qp, env, link) {
+                self.hold_up(entry, unsent, qp, env);
+                ready = false;
+                break;
+            }
+            if seq < self.at.sent {
+                env.counters.count(Counter::Resends);
+            } else {
+                self.at.reads += u32::from(wqe.value.request.work.fetches());
+            }
+            charge += bytes + (end - seq) as u32 * PACKET_OVERHEAD;
+            self.at.cursor = end;
+            self.at.sent = self.at.sent.max(end);
+            if stop {
+                self.recovery.wait_for(seq);
+            }
+            // Within a SEND or WRITE, nothing that `prepare` looks at has changed.
+            ready = (!stop && end < wqe.value.end && wqe.value.request.work.pushes())
+                || self.prepare(qp, env);
+        }
+        if self.at.cursor > began {
+            self.launched(began, charge, qp, env);
+        }
+        ready
+    }
+
+    pub(super) fn hold_up(&mut self, entry: u32, unsent: Unsent, qp: &Identity, env: &Env) {
+        match unsent {
+            Unsent::Link(SendError::Busy) => self.recovery.pause_until(env.now + BUSY_WAIT),
+            Unsent::Link(SendError::TooLong { .. }) => {
+                let peer = match self.queue.get(entry).map(|wqe| wqe.value.request.target) {
+                    Some(Target::Datagram { route, .. }) => route.destination,
+                    _ => qp.attributes.route.destination,
+                };
+                self.at.doom(entry, Failure::PathMtu(peer));
+            }
+            Unsent::Memory(denied) => self.at.doom(entry, Failure::LocalBuffer(denied)),
+        }
+    }
+
+    /// Moves the cursor to a request with packets left, and says whether one may be sent now.
+    #[inline]
+    fn prepare(&mut self, qp: &Identity, env: &Env) -> bool {
+        if self.recovery.holds_back() {
+            return false;
+        }
+        loop {
+            let entry = self.at.cursor_entry;
+            if self.at.doomed.is_some_and(|(doomed, _)| entry >= doomed)
+                || (entry == self.at.started && !self.start(qp, env))
+            {
+                return false;
+            }
+            let Some(Entry { value: wqe, .. }) = self.queue.get(entry) else { return false };
+            if self.at.cursor < wqe.end {
+                let needs_credit = wqe.request.work.fetches() && self.at.cursor >= self.at.sent;
+                // With a depth of 0 the request would wait for ever; the peer can refuse it instead.
+                return !needs_credit || self.at.reads < qp.attributes.max_reads.max(1).into();
+            }
+            self.at.cursor_entry += 1;
+        }
+    }
+
+    /// Checks the next request and gives it its sequence numbers, if there is one that may start.
+    #[inline]
+    fn start(&mut self, qp: &Identity, env: &Env) -> bool {
+        let entry = self.at.started;
+        let Some(wqe) = self.queue.get(entry) else { return false };
+        let fenced = wqe.value.request.flags.contains(SendFlags::FENCE) && self.at.reads > 0;
+        if fenced || qp.attributes.state != State::ReadyToSend {
+            return false;
+        }
+        let (length, port_mtu) = (wqe.value.length, env.port_mtu.bytes());
+        let buffers = |needed| {
+            env.keys.check(qp.accessor.pd, wqe.sges(), needed).map_err(Failure::LocalBuffer)
+        };
+        let packets = packet_size(qp).packets(length);
+        let packets = match &wqe.value.request.work {
+            Work::Send(_) if qp.kind == QpKind::Ud && length > port_mtu => {
+                Err(Failure::DatagramTooLong { length, mtu: port_mtu })
+            }
+            // One packet's buffers are checked as it is filled, before anything leaves.
+            Work::Send(_) | Work::Write { .. } if packets == 1 => Ok(1),
+            Work::Send(_) | Work::Write { .. } => buffers(Access::empty()).map(|()| packets),
+            Work::Read { .. } | Work::CompareSwap { .. } | Work::FetchAdd { .. } => {
+                buffers(Access::LOCAL_WRITE).map(|()| packets)
+            }
+            Work::AtomicWrite { .. } | Work::Flush { .. } => Ok(1),
+            Work::Bind(bind) => {
+                env.keys.bind(qp.accessor, bind).map(|()| 0).map_err(Failure::Window)
+            }
+            Work::Invalidate(rkey) => {
+                env.keys.invalidate(qp.accessor, *rkey, false).map(|()| 0).map_err(Failure::Window)
+            }
+        };
+        match (packets, self.queue.get_mut(entry)) {
+            (Ok(packets), Some(wqe)) => {
+                (wqe.first, wqe.end) = (self.at.assigned, self.at.assigned + u64::from(packets));
+                (self.at.assigned, self.at.started) = (wqe.end, entry + 1);
+            }
+            (Err(failure), _) => self.at.doom(entry, failure),
+            (_, None) => {}
+        }
+        self.at.started > entry
+    }
+
+    /// Sends the request packet that covers `packets`: one, unless it is a READ's.
+    #[inline]
+    pub(super) fn emit(
+        &self,
+        entry: Entry<'_, Wqe>,
+        packets: std::ops::Range<u64>,
+        wants_ack: bool,
+        qp: &Identity,
+        env: &mut Env,
+        link: &mut impl Link,
+    ) -> Result<(), Unsent> {
+        let (wqe, service) = (entry.value, qp.kind.service());
+        let (offset, bytes) = wqe.bytes(packets.start, packets.end, packet_size(qp));
+        let position = Position::new(packets.start == wqe.first, packets.end == wqe.end);
+        let mut headers =
+            Headers::new(Opcode::default(), qp.attributes.peer_qpn, self.at.psn(packets.start));
+        let (operation, notice) = describe(wqe, offset, bytes, &mut headers);
+        let extra;
+        (extra, headers.extra) = match notice {
+            Notice::None => (Extra::None, 0),
+            Notice::Immediate(data) => (Extra::Immediate, data),
+            Notice::Invalidate(rkey) => (Extra::Invalidate, rkey.0),
+        };
+        headers.opcode = Opcode::new(service, operation, position, extra);
+        headers.ack_request =
+            service.is_reliable() && (wants_ack || headers.opcode.position().ends());
+        headers.solicited = position.ends()
+            && wqe.request.flags.contains(SendFlags::SOLICITED)
+            && (operation == Operation::Send || extra == Extra::Immediate);
+
+        let mut flow = qp.flow();
+        match wqe.request.target {
+            Target::Connected => {}
+            Target::Xrc(srqn) => headers.srqn = srqn,
+            Target::Datagram { route, qpn, qkey } => {
+                let qkey = if qkey >> 31 == 0 { qkey } else { qp.attributes.qkey };
+                (headers.destination, headers.deth) = (qpn, Deth { qkey, source: qp.qpn });
+                flow = Flow { route, slot: qpn.slot() };
+            }
+        }
+
+        let has_payload = wqe.request.work.pushes() || operation == Operation::AtomicWrite;
+        env.send(link, &flow, &headers, if has_payload { bytes } else { 0 }, |keys, payload| {
+            let held = match &wqe.request.work {
+                Work::AtomicWrite { value, .. } => value,
+                _ if wqe.inline => &entry.list.as_bytes()[offset as usize..],
+                _ => return keys.gather(qp.accessor.pd, entry.sges(), offset, payload),
+            };
+            payload.copy_from_slice(&held[..payload.len()]);
+            Ok(())
+        })
+    }
+}
+
+/// A datagram is never split; whether it fits the port is checked apart.
+#[inline]
+fn packet_size(qp: &Identity) -> Mtu {
+    if qp.kind == QpKind::Ud { Mtu::B4096 } else { qp.attributes.mtu }
+}
+
+/// Fills in the headers that name remote memory, for `bytes` bytes at `offset` in the message.
+#[inline]
+fn describe(wqe: &Wqe, offset: u32, bytes: u32, headers: &mut Headers) -> (Operation, Notice) {
+    let reth = |Remote { address, rkey }, length| Reth {
+        address: address.wrapping_add(offset.into()),
+        rkey,
+        length,
+    };
+    let atomic =
+        |Remote { address, rkey }, operand, compare| AtomicEth { address, rkey, operand, compare };
+    let operation = match wqe.request.work {
+        Work::Send(notice) => return (Operation::Send, notice),
+        Work::Write { remote, immediate } => {
+            headers.reth = reth(remote, wqe.length);
+            return (Operation::Write, immediate.map_or(Notice::None, Notice::Immediate));
+        }
+        Work::Read { remote } => {
+            headers.reth = reth(remote, bytes);
+            Operation::Read
+        }
+        Work::CompareSwap { remote, compare, swap } => {
+            headers.atomic = atomic(remote, swap, compare);
+            Operation::CompareSwap
+        }
+        Work::FetchAdd { remote, add } => {
+            headers.atomic = atomic(remote, add, 0);
+            Operation::FetchAdd
+        }
+        Work::AtomicWrite { remote, .. } => {
+            headers.reth = reth(remote, bytes);
+            Operation::AtomicWrite
+        }
+        Work::Flush { remote, length, whole_region, placement } => {
+            headers.reth = reth(remote, length);
+            headers.flush = u8::from(whole_region) << 4 | placement & 0x0f;
+            Operation::Flush
+        }
+        // These have no packets to describe.
+        Work::Bind(_) | Work::Invalidate(_) => Operation::Reserved,
+    };
+    (operation, Notice::None)
+}

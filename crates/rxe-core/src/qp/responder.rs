@@ -1,0 +1,311 @@
+//! The responder: puts the peer's requests in order, and executes each exactly once.
+
+use super::QpKind;
+use super::answer::Answer;
+use super::context::{Env, Identity, XrcQueue};
+use super::inbox::Inbox;
+use super::replies::Replies;
+use crate::completion::{Completion, CompletionKind, Notice, Status};
+use crate::counters::Counter;
+use crate::failure::{Failure, Refusal};
+use crate::memory::{Access, Accessor};
+use crate::queue::Overflow;
+use crate::reorder::Reorder;
+use crate::wire::{Extra, Headers, MAX_MESSAGE_LEN, Operation, Packet, Reth};
+use crate::{Order, Psn, Rkey};
+
+/// The receiving side of a connected queue pair.
+#[derive(Default)]
+pub(super) struct Responder {
+    pub(super) expected: Psn,
+    pub(super) replies: Replies,
+    /// Requests that came after a gap.
+    pub(super) early: Reorder,
+    message: Option<Message>,
+    gap: Gap,
+}
+
+/// A SEND or WRITE of which more packets are to come.
+#[derive(Clone, Copy)]
+struct Message {
+    operation: Operation,
+    received: u32,
+    target: Reth,
+}
+
+/// What the requester has been told about the expected packet. It is told only once.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Gap {
+    #[default]
+    Unreported,
+    Missing,
+    NotReady,
+}
+
+/// Why a request was not executed.
+enum Stop {
+    NotReady,
+    Refused(Refusal),
+    Overflow,
+}
+
+impl From<Refusal> for Stop {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+impl From<Overflow> for Stop {
+    fn from(_: Overflow) -> Self {
+        Self::Overflow
+    }
+}
+
+impl Responder {
+    /// Handles one request of a reliable connection.
+    #[inline]
+    pub(super) fn respond(
+        &mut self,
+        request: &Packet<'_>,
+        inbox: &mut Inbox,
+        qp: &Identity,
+        env: &mut Env,
+    ) -> Result<(), Failure> {
+        match request.headers.psn.relative_to(self.expected) {
+            Order::Expected => self.accept(request, inbox, qp, env)?,
+            Order::Duplicate => {
+                env.counters.count(Counter::Duplicates);
+                self.replay(&request.headers, qp, env);
+                return Ok(());
+            }
+            Order::Ahead => {
+                env.counters.count(Counter::OutOfOrder);
+                // After an RNR NAK the requester sends everything again anyway.
+                if self.gap != Gap::NotReady {
+                    self.early.keep(request, self.expected, env.now, &mut env.pool);
+                    self.report_gap();
+                }
+                return Ok(());
+            }
+        }
+        while let Some(held) = self.early.take(self.expected, env.now, &mut env.pool) {
+            let accepted = self.accept(&held.packet(), inbox, qp, env);
+            env.pool.give(held);
+            accepted?;
+        }
+        if self.early.first().is_some() {
+            self.report_gap();
+        }
+        Ok(())
+    }
+
+    /// Handles one request of an unreliable connection, which loses a whole message with any part.
+    pub(super) fn respond_unreliably(
+        &mut self,
+        request: &Packet<'_>,
+        inbox: &mut Inbox,
+        qp: &Identity,
+        env: &mut Env,
+    ) -> Result<(), Failure> {
+        let Headers { psn, opcode, .. } = request.headers;
+        if std::mem::replace(&mut self.expected, psn + 1) != psn || opcode.position().starts() {
+            self.message = None;
+        }
+        let dropped = match self.execute(request, inbox, qp, env) {
+            Ok(_) => return Ok(()),
+            Err(Stop::Overflow) => return Err(Overflow.into()),
+            Err(Stop::Refused(refusal)) if refusal.fails_receive() => {
+                return Err(Failure::Refused(refusal));
+            }
+            Err(Stop::Refused(Refusal::OpcodeSequence)) => Counter::BrokenMessage,
+            Err(Stop::Refused(refusal)) => refusal.counter(),
+            Err(Stop::NotReady) => Counter::NoReceive,
+        };
+        env.counters.count(dropped);
+        self.message = None;
+        Ok(())
+    }
+
+    fn report_gap(&mut self) {
+        if self.gap == Gap::Unreported {
+            self.gap = Gap::Missing;
+            self.replies.missing(self.expected);
+        }
+    }
+
+    /// Executes the expected request, and arranges its response.
+    #[inline]
+    fn accept(
+        &mut self,
+        request: &Packet<'_>,
+        inbox: &mut Inbox,
+        qp: &Identity,
+        env: &mut Env,
+    ) -> Result<(), Failure> {
+        let (headers, psn) = (&request.headers, self.expected);
+        // A requester that had to resend is waiting to hear how far that got it.
+        let resent = std::mem::take(&mut self.gap) != Gap::Unreported;
+        match self.execute(request, inbox, qp, env) {
+            Ok(None) => {
+                self.expected += 1;
+                self.replies.executed(headers, resent, env.now);
+            }
+            Ok(Some(answer)) => self.expected += self.replies.answer(psn, answer, qp),
+            Err(Stop::NotReady) => {
+                self.gap = Gap::NotReady;
+                self.early.clear(&mut env.pool);
+                self.replies.not_ready(psn, qp.attributes.rnr_timer);
+            }
+            Err(Stop::Refused(refusal)) => {
+                match refusal.nak() {
+                    Some(nak) => self.replies.refuse(psn, nak),
+                    None => self.replies.executed(headers, true, env.now),
+                }
+                return Err(Failure::Refused(refusal));
+            }
+            Err(Stop::Overflow) => return Err(Overflow.into()),
+        }
+        Ok(())
+    }
+
+    /// Answers a duplicate. Only a READ is executed again.
+    fn replay(&mut self, headers: &Headers, qp: &Identity, env: &Env) {
+        let Headers { psn, reth, .. } = *headers;
+        match headers.opcode.operation() {
+            Operation::Send | Operation::Write => self.replies.acknowledge_again(),
+            Operation::Read => {
+                let seen = qp.attributes.mtu.packets(reth.length) <= self.expected.since(psn);
+                let allowed = qp.attributes.access.contains(Access::REMOTE_READ);
+                if let Some((by, _)) = resolve(headers, qp, env).ok().filter(|_| seen && allowed) {
+                    self.replies.read_again(psn, by, reth, qp.attributes.mtu);
+                }
+            }
+            _ => self.replies.answer_again(psn),
+        }
+    }
+
+    /// Executes one request. The checks run in the order that decides which NAK a bad one earns.
+    #[inline]
+    fn execute(
+        &mut self,
+        request: &Packet<'_>,
+        inbox: &mut Inbox,
+        qp: &Identity,
+        env: &Env,
+    ) -> Result<Option<Answer>, Stop> {
+        let headers = &request.headers;
+        let (operation, position) = (headers.opcode.operation(), headers.opcode.position());
+        let message = match self.message {
+            None if position.starts() => Message { operation, received: 0, target: headers.reth },
+            Some(message) if !position.starts() && message.operation == operation => message,
+            _ => return Err(Refusal::OpcodeSequence.into()),
+        };
+        let needed = match operation {
+            Operation::Send => Access::empty(),
+            Operation::Write | Operation::AtomicWrite => Access::REMOTE_WRITE,
+            Operation::Read => Access::REMOTE_READ,
+            Operation::CompareSwap | Operation::FetchAdd => Access::REMOTE_ATOMIC,
+            Operation::Flush => Access::FLUSH_GLOBAL,
+            _ => return Err(Refusal::ReservedOpcode.into()),
+        };
+        // A queue pair that takes WRITEs takes their FLUSH: no verbs program asks for that apart.
+        let enabled =
+            if operation == Operation::Flush { Access::REMOTE_WRITE | needed } else { needed };
+        if !enabled.is_empty() && !qp.attributes.access.intersects(enabled) {
+            return Err(Refusal::NotEnabled.into());
+        }
+        let (by, xrc) = resolve(headers, qp, env)?;
+
+        if !matches!(operation, Operation::Send | Operation::Write) {
+            if !self.replies.has_room(operation, qp.attributes.max_peer_reads) {
+                return Err(Refusal::ReadDepth.into());
+            }
+            return Ok(Some(Answer::execute(request, by, needed, &env.keys)?));
+        }
+
+        let notice = match headers.opcode.extra() {
+            Extra::None => Notice::None,
+            Extra::Immediate => Notice::Immediate(headers.extra),
+            Extra::Invalidate => Notice::Invalidate(Rkey(headers.extra)),
+        };
+        let uses_receive = operation == Operation::Send || notice != Notice::None;
+        if uses_receive && !inbox.claim(xrc) {
+            return Err(Stop::NotReady);
+        }
+        let received = place(request, &message, by, inbox, qp, env)?;
+        self.message = (!position.ends()).then_some(Message { received, ..message });
+
+        if uses_receive && position.ends() {
+            if let Notice::Invalidate(rkey) = notice {
+                env.keys.invalidate(by, rkey, true).map_err(Refusal::Invalidate)?;
+            }
+            let kind = match operation {
+                Operation::Send => CompletionKind::Receive,
+                _ => CompletionKind::WriteReceived,
+            };
+            let done = inbox.completion(Status::Success, qp, env);
+            inbox.finish(
+                Completion { kind, notice, byte_len: received, ..done },
+                headers.solicited,
+            )?;
+        }
+        Ok(None)
+    }
+}
+
+/// Whose memory a request may reach. In XRC that is up to the shared receive queue that it names.
+#[inline]
+fn resolve<'a>(
+    headers: &Headers,
+    qp: &Identity,
+    env: &'a Env,
+) -> Result<(Accessor, Option<&'a XrcQueue>), Refusal> {
+    if qp.kind != QpKind::XrcReceive {
+        return Ok((qp.accessor, None));
+    }
+    let xrc = env.xrc_queues.get(&headers.srqn).filter(|xrc| xrc.domain == qp.accessor.pd);
+    let pd = xrc.ok_or(Refusal::UnknownSrq)?.queue.pd();
+    Ok((Accessor { pd, ..qp.accessor }, xrc))
+}
+
+/// Puts a SEND or WRITE packet's payload in memory, and returns the message's length so far.
+#[inline]
+fn place(
+    request: &Packet<'_>,
+    message: &Message,
+    by: Accessor,
+    inbox: &Inbox,
+    qp: &Identity,
+    env: &Env,
+) -> Result<u32, Refusal> {
+    let (position, mtu) = (request.headers.opcode.position(), qp.attributes.mtu.bytes());
+    let (len, offset) = (request.payload.len() as u32, message.received);
+    let shortest = if position.ends() { u32::from(!position.starts()) } else { mtu };
+    let received = offset + len;
+    if !(shortest..=mtu).contains(&len) || received > MAX_MESSAGE_LEN {
+        return Err(Refusal::Length);
+    }
+    if message.operation == Operation::Send {
+        inbox.fits(received.into())?;
+        inbox.fill(offset, request.payload, position.ends(), env)?;
+        return Ok(received);
+    }
+
+    let Reth { address, rkey, length } = message.target;
+    if length > MAX_MESSAGE_LEN {
+        return Err(Refusal::Length);
+    }
+    // The key is looked up for every packet, because it may be withdrawn between two of them.
+    // An empty WRITE's is not looked up at all.
+    let rest = Reth { address: address.wrapping_add(offset.into()), rkey, length: length - offset };
+    let span = (length != 0).then(|| env.keys.remote(by, rest, Access::REMOTE_WRITE));
+    let span = span.transpose().map_err(Refusal::Access)?;
+    if received > length || (received == length) != position.ends() {
+        return Err(Refusal::Length);
+    }
+    if let Some(span) = span {
+        span.write(request.payload, position.ends())
+            .map_err(|fault| Refusal::Access(fault.into()))?;
+    }
+    Ok(received)
+}

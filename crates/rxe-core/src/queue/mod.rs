@@ -1,0 +1,30 @@
+//! The lock-free queues between an application's threads and the engine.
+
+mod completion;
+mod doorbell;
+mod growable;
+mod receive;
+mod ring;
+
+pub use completion::{Arm, CompletionQueue, Overflow};
+pub use doorbell::Doorbell;
+pub use receive::ReceiveQueue;
+pub use ring::{Entry, Full, Reader, Writer, channel};
+
+pub(crate) use receive::Receive;
+
+use crate::limits::Limit;
+
+/// Why a queue could not be created or resized.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SizeError {
+    /// A size is out of range.
+    #[error(transparent)]
+    Limit(#[from] Limit),
+    /// The queue holds more entries than the new size allows.
+    #[error("the queue holds {0} entries, more than its new size")]
+    Occupied(u32),
+    /// The memory for it is not to be had.
+    #[error("there is no memory for a queue of {0} entries")]
+    OutOfMemory(u32),
+}

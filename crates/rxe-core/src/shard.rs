@@ -1,0 +1,355 @@
+//! A shard: the queue pairs behind one receive socket, with their timers and their turns.
+//!
+//! Its owner feeds it packets with [`Shard::receive`], lets time pass with [`Shard::expire`], and
+//! collects its packets with [`Shard::transmit`]. None of them looks at an idle queue pair.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::congestion::{PeerId, Peers};
+use crate::counters::{Counter, Counters};
+use crate::link::{Batch, Link};
+use crate::memory::KeyTable;
+use crate::qp::{
+    Arrival, Attributes, Changes, Env, ModifyError, Qp, QpConfig, QpHandle, QpKind, State, XrcQueue,
+};
+use crate::queue::{Doorbell, SizeError};
+use crate::timer::Timers;
+use crate::wire::{Operation, Packet};
+use crate::{Gid, Mtu, Qpn, Slot, Srqn, Time, icrc, limits};
+
+/// One call of [`Shard::transmit`] ends after this much, so that arriving packets get their turn.
+const TRANSMIT_BYTES: u64 = 128 << 10;
+const TRANSMIT_TURNS: usize = 256;
+/// A destroyed queue pair's number rests until this many more have been destroyed.
+const RESTING_NUMBERS: usize = 3072;
+
+/// What a shard is made of.
+#[derive(Clone, Copy, Debug)]
+pub struct ShardConfig {
+    /// The slot of its socket.
+    pub slot: Slot,
+    /// The largest datagram that the port can send.
+    pub port_mtu: Mtu,
+    /// The size of its socket's receive buffer, as the kernel reports it.
+    pub receive_buffer: usize,
+    /// Where its random queue pair numbers start from.
+    pub seed: u64,
+}
+
+/// Why a queue pair was not created.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum CreateError {
+    /// Its send queue cannot be made.
+    #[error(transparent)]
+    Size(#[from] SizeError),
+    /// The shard has as many as it can hold.
+    #[error("a shard holds at most {} queue pairs", limits::QPS_PER_SHARD)]
+    Full,
+}
+
+/// The protocol engine for one receive socket.
+pub struct Shard {
+    slot: Slot,
+    qps: FxHashMap<u16, Box<Qp>>,
+    env: Env,
+    doorbell: Arc<Doorbell>,
+    /// The queue pairs that want a turn. One that has been destroyed since is passed over.
+    ready: VecDeque<u16>,
+    timers: Timers,
+    groups: FxHashMap<Gid, Vec<u16>>,
+    numbers: Numbers,
+}
+
+impl Shard {
+    /// A shard with no queue pairs and no keys.
+    pub fn new(config: ShardConfig) -> Self {
+        let env = Env {
+            now: Time::default(),
+            port_mtu: config.port_mtu,
+            keys: KeyTable::default(),
+            xrc_queues: FxHashMap::default(),
+            peers: Peers::new(config.receive_buffer),
+            pool: Default::default(),
+            counters: Counters::default(),
+        };
+        Self {
+            slot: config.slot,
+            qps: FxHashMap::default(),
+            env,
+            doorbell: Arc::default(),
+            ready: VecDeque::new(),
+            timers: Timers::default(),
+            groups: FxHashMap::default(),
+            numbers: Numbers::new(config.seed),
+        }
+    }
+
+    /// Checks and handles the packets of a batch. Whatever they call for is sent by the next
+    /// [`transmit`](Self::transmit), so that one ACK answers them all.
+    #[inline]
+    pub fn receive(&mut self, batch: Batch<'_>, now: Time) {
+        self.env.now = now;
+        let route = batch.route;
+        for verified in icrc::verify_batch(batch) {
+            let handled = verified.and_then(|(bytes, ipv4_id)| {
+                let packet = Packet::parse(bytes)?;
+                self.env.counters.count(Counter::PacketsReceived);
+                self.env.counters.add(Counter::BytesReceived, packet.payload.len() as u64);
+                self.dispatch(&Arrival { packet, route: &route, ipv4_id })
+            });
+            if let Err(reason) = handled {
+                self.env.counters.count(reason);
+            }
+        }
+    }
+
+    #[inline]
+    fn dispatch(&mut self, arrival: &Arrival<'_>) -> Result<(), Counter> {
+        let (opcode, qpn) = (arrival.packet.headers.opcode, arrival.packet.headers.destination);
+        if opcode.service().is_none() {
+            let notice = opcode.operation() == Operation::Congestion;
+            return Err(if notice { Counter::Congestion } else { Counter::UnknownOpcode });
+        }
+        let Self { qps, env, ready, .. } = self;
+        let mut deliver = |index| {
+            let qp = qps.get_mut(&index).ok_or(Counter::UnknownQp)?;
+            qp.receive(arrival, env)?;
+            schedule(qp, index, ready);
+            Ok(())
+        };
+        if qpn.slot() == self.slot {
+            return deliver(qpn.index());
+        }
+        let members = self.groups.get(&arrival.route.destination).filter(|_| qpn == Qpn::MULTICAST);
+        members
+            .ok_or(Counter::UnknownQp)?
+            .iter()
+            .map(|&index| deliver(index))
+            .fold(Ok(()), Result::and)
+    }
+
+    /// Acts on the timers that have run out. Packets that are waiting should be received first, so
+    /// that a pause on this side is not taken for silence on the other.
+    #[inline]
+    pub fn expire(&mut self, now: Time) {
+        self.env.now = now;
+        while let Some(index) = self.timers.pop_due(now) {
+            if let Some(qp) = self.qps.get_mut(&index) {
+                qp.expire(&mut self.env);
+                schedule(qp, index, &mut self.ready);
+            }
+        }
+    }
+
+    /// Sends what is ready, up to a limit, and completes the work that needs no answer. Returns
+    /// whether there is more to do at once.
+    #[inline]
+    pub fn transmit(&mut self, link: &mut impl Link, now: Time) -> bool {
+        self.env.now = now;
+        let Self { qps, ready, .. } = self;
+        self.doorbell.answer(|index| wake(qps, index, ready));
+
+        let limit = self.env.counters.get(Counter::BytesSent) + TRANSMIT_BYTES;
+        for _ in 0..TRANSMIT_TURNS {
+            let Some(index) = self.ready.pop_front() else { break };
+            let Some(qp) = self.qps.get_mut(&index) else { continue };
+            qp.scheduled = false;
+            if qp.transmit(&mut self.env, link) {
+                schedule(qp, index, &mut self.ready);
+            }
+            self.timers.wake_by(index, qp.deadline());
+            let peer = qp.peer();
+            self.pass_turn(peer);
+            if self.env.counters.get(Counter::BytesSent) >= limit {
+                break;
+            }
+        }
+        !self.ready.is_empty()
+    }
+
+    /// Wakes the queue pair that is next in line for a peer's window, if that has room.
+    #[inline]
+    fn pass_turn(&mut self, peer: Option<PeerId>) {
+        if let Some(next) = peer.and_then(|peer| self.env.peers.get(peer).turn()) {
+            wake(&mut self.qps, next, &mut self.ready);
+        }
+    }
+
+    /// Whether [`transmit`](Self::transmit) has anything to look at.
+    #[inline]
+    pub fn is_ready(&self) -> bool {
+        !self.ready.is_empty() || self.doorbell.is_rung()
+    }
+
+    /// When [`expire`](Self::expire) should next be called.
+    #[inline]
+    pub fn deadline(&self) -> Time {
+        self.timers.earliest()
+    }
+
+    /// Sends every ACK that is being held, as a process must before it exits.
+    pub fn release_acks(&mut self, link: &mut impl Link) {
+        self.qps.values_mut().for_each(|qp| qp.release_ack(&mut self.env, link));
+    }
+
+    /// Creates a queue pair, with a random number.
+    pub fn create_qp(&mut self, config: QpConfig) -> Result<QpHandle, CreateError> {
+        if self.qps.len() >= limits::QPS_PER_SHARD {
+            return Err(CreateError::Full);
+        }
+        let (index, serial) = self.numbers.draw(|index| self.qps.contains_key(&index));
+        let qpn = Qpn::from_parts(self.slot, index);
+        let (qp, handle) = Qp::new(qpn, serial, config, Arc::clone(&self.doorbell))?;
+        self.qps.insert(index, Box::new(qp));
+        Ok(handle)
+    }
+
+    /// Changes a queue pair. A held ACK is sent first.
+    pub fn modify_qp(
+        &mut self,
+        qpn: Qpn,
+        changes: &Changes,
+        link: &mut impl Link,
+        now: Time,
+    ) -> Result<(), ModifyError> {
+        self.env.now = now;
+        let qp = self.qps.get_mut(&qpn.index()).ok_or(ModifyError::UnknownQp(qpn))?;
+        let peer = qp.peer();
+        qp.modify(changes, &mut self.env, link)?;
+        schedule(qp, qpn.index(), &mut self.ready);
+        self.pass_turn(peer);
+        Ok(())
+    }
+
+    /// A queue pair's kind and attributes.
+    pub fn query_qp(&self, qpn: Qpn) -> Option<(QpKind, Attributes)> {
+        self.qps.get(&qpn.index()).map(|qp| (qp.kind(), qp.attributes()))
+    }
+
+    /// Destroys a queue pair, with no completions. A held ACK is sent first.
+    pub fn destroy_qp(&mut self, qpn: Qpn, link: &mut impl Link) {
+        let index = qpn.index();
+        let Some(mut qp) = self.qps.remove(&index) else { return };
+        let peer = qp.peer();
+        qp.release_ack(&mut self.env, link);
+        qp.reset(&mut self.env);
+        self.pass_turn(peer);
+        self.timers.cancel(index);
+        self.ready.retain(|&ready| ready != index);
+        self.groups.retain(|_, members| {
+            members.retain(|&member| member != index);
+            !members.is_empty()
+        });
+        self.numbers.rest(index);
+    }
+
+    /// Moves every queue pair that is in use to the error state, as when the device is gone.
+    pub fn abort_all(&mut self, now: Time) {
+        self.env.now = now;
+        let in_use = self.qps.values_mut().filter(|qp| qp.state() != State::Reset);
+        in_use.for_each(|qp| qp.abort(&mut self.env));
+    }
+
+    /// Gives a datagram queue pair one copy of everything sent to `group`, however often it asks.
+    pub fn attach(&mut self, qpn: Qpn, group: Gid) {
+        let members = self.groups.entry(group).or_default();
+        if !members.contains(&qpn.index()) {
+            members.push(qpn.index());
+        }
+    }
+
+    /// Undoes [`attach`](Self::attach).
+    pub fn detach(&mut self, qpn: Qpn, group: Gid) {
+        if let Some(members) = self.groups.get_mut(&group) {
+            members.retain(|&member| member != qpn.index());
+            if members.is_empty() {
+                self.groups.remove(&group);
+            }
+        }
+    }
+
+    /// Whether any queue pair is attached to `group`.
+    pub fn has_members(&self, group: Gid) -> bool {
+        self.groups.contains_key(&group)
+    }
+
+    /// Makes a shared receive queue known to XRC senders, or with `None` withdraws it.
+    pub fn set_xrc_queue(&mut self, number: Srqn, queue: Option<XrcQueue>) {
+        match queue {
+            Some(queue) => self.env.xrc_queues.insert(number, queue),
+            None => self.env.xrc_queues.remove(&number),
+        };
+    }
+
+    /// Changes the largest datagram that the port can send.
+    pub fn set_port_mtu(&mut self, mtu: Mtu) {
+        self.env.port_mtu = mtu;
+    }
+
+    /// The shard's copy of the keys.
+    pub fn keys_mut(&mut self) -> &mut KeyTable {
+        &mut self.env.keys
+    }
+
+    /// What the shard has counted.
+    pub fn counters(&self) -> &Counters {
+        &self.env.counters
+    }
+
+    /// What posting threads ring.
+    pub fn doorbell(&self) -> &Arc<Doorbell> {
+        &self.doorbell
+    }
+}
+
+#[inline]
+fn wake(qps: &mut FxHashMap<u16, Box<Qp>>, index: u16, ready: &mut VecDeque<u16>) {
+    if let Some(qp) = qps.get_mut(&index) {
+        schedule(qp, index, ready);
+    }
+}
+
+#[inline]
+fn schedule(qp: &mut Qp, index: u16, ready: &mut VecDeque<u16>) {
+    if !std::mem::replace(&mut qp.scheduled, true) {
+        ready.push_back(index);
+    }
+}
+
+/// Draws queue pair numbers that are hard to guess, and that late packets are unlikely to carry.
+struct Numbers {
+    random: fastrand::Rng,
+    resting: FxHashSet<u16>,
+    oldest_first: VecDeque<u16>,
+}
+
+impl Numbers {
+    fn new(seed: u64) -> Self {
+        let random = fastrand::Rng::with_seed(seed);
+        Self { random, resting: FxHashSet::default(), oldest_first: VecDeque::new() }
+    }
+
+    /// An index and a serial number. At least one index in 16 is free, so this ends quickly.
+    fn draw(&mut self, in_use: impl Fn(u16) -> bool) -> (u16, u64) {
+        loop {
+            // In slot 0 the first two would be the management queue pairs.
+            let index = self.random.u16(2..1 << Qpn::INDEX_BITS);
+            if !in_use(index) && !self.resting.contains(&index) {
+                return (index, self.random.u64(..));
+            }
+        }
+    }
+
+    fn rest(&mut self, index: u16) {
+        self.resting.insert(index);
+        self.oldest_first.push_back(index);
+        if self.oldest_first.len() > RESTING_NUMBERS
+            && let Some(rested) = self.oldest_first.pop_front()
+        {
+            self.resting.remove(&rested);
+        }
+    }
+}
