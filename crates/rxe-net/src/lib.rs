@@ -2,6 +2,9 @@
 //!
 //! This crate is internal to rxe; applications use `rxe-verbs`.
 
+pub mod interface;
+pub mod steering;
+
 mod capture;
 mod data_path;
 mod fault;

@@ -1,0 +1,153 @@
+//! One UDP port shared by many processes.
+//!
+//! The sockets of an interface form an `SO_REUSEPORT` group, and a BPF program picks the member
+//! from the high bits of each packet's destination QPN. Closing a member would move the last one
+//! into its place, so members stay open for as long as the group does and are reused.
+
+mod holder;
+mod program;
+mod sys;
+#[cfg(test)]
+mod tests;
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::num::NonZeroU32;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use nix::sys::socket::{setsockopt, sockopt};
+use rxe_core::{Gid, Slot};
+use socket2::{Domain, InterfaceIndexOrAddress, Socket, Type};
+
+pub use holder::{Holder, port_holders};
+
+/// The receive buffer that each socket asks for unless told otherwise.
+pub const DEFAULT_SOCKET_BUFFER: usize = 4 << 20;
+
+/// The receive sockets of one interface, indexed by [`Slot`]. They are non-blocking.
+#[derive(Debug)]
+pub struct Group {
+    members: Vec<Socket>,
+    ifindex: u32,
+    address: SocketAddr,
+    buffer: usize,
+}
+
+impl Group {
+    /// Takes `port` on an interface, or any free port if it is 0, and opens [`Slot::CONTROL`].
+    ///
+    /// Fails with [`io::ErrorKind::AddrInUse`] while any other socket has the port there.
+    pub fn bind(ifindex: u32, port: u16, buffer: usize) -> io::Result<Self> {
+        let any: IpAddr = match Socket::new(Domain::IPV6, Type::DGRAM, None) {
+            Err(e) if e.raw_os_error() == Some(libc::EAFNOSUPPORT) => Ipv4Addr::UNSPECIFIED.into(),
+            _ => Ipv6Addr::UNSPECIFIED.into(),
+        };
+        let mut group = Self { members: Vec::new(), ifindex, address: (any, port).into(), buffer };
+        let control = group.open()?;
+        // Binding before allowing reuse keeps us from joining the remains of another group.
+        control.bind(&group.address.into())?;
+        control.set_reuse_port(true)?;
+        group.address = control.local_addr()?.as_socket().unwrap_or(group.address);
+        group.members.push(control);
+        group.wake(Slot::CONTROL)?;
+        Ok(group)
+    }
+
+    /// The UDP port.
+    pub fn port(&self) -> u16 {
+        self.address.port()
+    }
+
+    /// The receive buffer that the system granted, in the units of `net.core.rmem_max`.
+    pub fn granted_buffer(&self) -> usize {
+        self.members[0].recv_buffer_size().map_or(0, |doubled| doubled / 2)
+    }
+
+    /// The socket of a slot that this group has opened.
+    pub fn socket(&self, slot: Slot) -> BorrowedFd<'_> {
+        self.member(slot).as_fd()
+    }
+
+    /// Opens the next slot, or returns `None` if all are open. Its socket receives only packets
+    /// for that slot and for multicast groups, and its holder cannot change that.
+    pub fn grow(&mut self) -> io::Result<Option<Slot>> {
+        let slot = Slot(self.members.len() as u16);
+        if slot == Slot::MULTICAST {
+            return Ok(None);
+        }
+        let socket = self.open()?;
+        socket.set_reuse_port(true)?;
+        sys::attach(&socket, libc::SO_ATTACH_FILTER, &program::filter(slot))?;
+        sys::enable(&socket, libc::SOL_SOCKET, libc::SO_LOCK_FILTER)?;
+        socket.bind(&self.address.into())?;
+        sys::attach(&self.members[0], libc::SO_ATTACH_REUSEPORT_CBPF, &program::steer(slot))?;
+        self.members.push(socket);
+        Ok(Some(slot))
+    }
+
+    /// Empties a slot that nobody reads, and keeps packets from piling up in it.
+    pub fn park(&self, slot: Slot) {
+        let socket = self.member(slot);
+        // Only memory is at stake, and a UDP socket accepts any size.
+        let _ = socket.set_recv_buffer_size(0);
+        drain(socket);
+    }
+
+    /// Readies a new or parked slot for a reader.
+    pub fn wake(&self, slot: Slot) -> io::Result<()> {
+        let socket = self.member(slot);
+        if slot != Slot::CONTROL {
+            drain(socket);
+        }
+        socket.set_nonblocking(true)?;
+        // Only a privileged process may exceed `net.core.rmem_max`; others are quietly capped.
+        setsockopt(socket, sockopt::RcvBufForce, &self.buffer)
+            .or_else(|_| socket.set_recv_buffer_size(self.buffer))
+    }
+
+    /// Makes a slot receive a multicast group.
+    pub fn join(&self, slot: Slot, group: Gid) -> io::Result<()> {
+        let interface = InterfaceIndexOrAddress::Index(self.ifindex);
+        match group.ip() {
+            IpAddr::V4(group) => self.member(slot).join_multicast_v4_n(&group, &interface),
+            IpAddr::V6(group) => self.member(slot).join_multicast_v6(&group, self.ifindex),
+        }
+    }
+
+    /// Undoes [`Group::join`].
+    pub fn leave(&self, slot: Slot, group: Gid) -> io::Result<()> {
+        let interface = InterfaceIndexOrAddress::Index(self.ifindex);
+        match group.ip() {
+            IpAddr::V4(group) => self.member(slot).leave_multicast_v4_n(&group, &interface),
+            IpAddr::V6(group) => self.member(slot).leave_multicast_v6(&group, self.ifindex),
+        }
+    }
+
+    fn member(&self, slot: Slot) -> &Socket {
+        &self.members[usize::from(slot.0)]
+    }
+
+    fn open(&self) -> io::Result<Socket> {
+        let socket =
+            Socket::new(Domain::for_address(self.address), Type::DGRAM.nonblocking(), None)?;
+        socket.bind_device_by_index_v4(NonZeroU32::new(self.ifindex))?;
+        socket.set_multicast_all_v4(false)?;
+        if self.address.is_ipv6() {
+            socket.set_only_v6(false)?;
+            socket.set_multicast_all_v6(false)?;
+            // Kernel rxe and adapters send a zero UDP checksum over IPv6 too.
+            sys::enable(&socket, libc::SOL_UDP, sys::UDP_NO_CHECK6_RX)?;
+        }
+        Ok(socket)
+    }
+}
+
+/// Discards what is queued. The bound keeps a flood from holding the caller for ever.
+fn drain(socket: &Socket) {
+    for _ in 0..1 << 16 {
+        if socket.recv_with_flags(&mut [MaybeUninit::uninit()], libc::MSG_DONTWAIT).is_err() {
+            return;
+        }
+    }
+}
