@@ -1,1 +1,27 @@
 //! The control protocol between applications and the daemon, and the control plane.
+//!
+//! An application's [`Client`] asks the control plane which devices there are and for a receive
+//! socket on each one that it uses. Data packets never pass this way.
+//!
+//! This crate is internal to rxe; applications use `rxe-verbs`.
+
+#[cfg(feature = "plane")]
+pub mod plane;
+pub mod protocol;
+pub mod stats;
+pub mod status;
+
+mod address;
+mod client;
+mod device;
+mod error;
+mod identity;
+mod sys;
+mod text;
+
+pub use address::Address;
+pub use client::{Client, ShardLease};
+pub use device::{DeviceId, DeviceInfo};
+pub use error::{Error, Refusal, describe_port_holders};
+pub use protocol::{DaemonInfo, Mode, Notice};
+pub use text::Escaped;

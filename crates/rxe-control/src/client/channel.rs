@@ -1,0 +1,154 @@
+//! Matches replies to the threads that wait for them.
+
+use std::collections::HashMap;
+use std::io::ErrorKind;
+use std::net::Shutdown;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use bytes::BytesMut;
+use serde::de::DeserializeOwned;
+use socket2::Socket;
+
+use crate::protocol::{self, Call, MAX_CALL_LEN, MAX_MESSAGE_LEN, Message, Reply, Request};
+use crate::{Error, Notice, Refusal, sys};
+
+/// How long a daemon may take over anything before it counts as unresponsive.
+pub(super) const PATIENCE: Duration = Duration::from_secs(20);
+
+type Answer = (Result<Reply, Refusal>, Vec<OwnedFd>);
+
+#[derive(Debug)]
+pub(super) struct Channel {
+    pub(super) socket: Socket,
+    sending: Mutex<()>,
+    calls: Mutex<Calls>,
+    answered: Condvar,
+}
+
+#[derive(Debug, Default)]
+struct Calls {
+    next_tag: u64,
+    waiting: HashMap<u64, Option<Answer>>,
+    closing: bool,
+    ended: bool,
+}
+
+impl Channel {
+    pub(super) fn new(socket: Socket) -> Self {
+        let (sending, calls, answered) = Default::default();
+        Self { socket, sending, calls, answered }
+    }
+
+    pub(super) fn call(&self, request: Request) -> Result<(Reply, Vec<OwnedFd>), Error> {
+        let mut calls = self.calls();
+        let tag = calls.next_tag;
+        calls.next_tag += 1;
+        calls.waiting.insert(tag, None);
+        drop(calls);
+
+        let sent = self.send(Some(tag), request);
+        let pending = |c: &mut Calls| sent.is_ok() && !c.ended && c.waiting[&tag].is_none();
+        let waited = self.answered.wait_timeout_while(self.calls(), PATIENCE, pending);
+        let (mut calls, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        let answer = calls.waiting.remove(&tag).flatten();
+        sent?;
+        match answer {
+            Some((reply, descriptors)) => Ok((reply?, descriptors)),
+            None if calls.ended => Err(Error::Gone),
+            None => Err(Error::Unresponsive),
+        }
+    }
+
+    pub(super) fn send(&self, tag: Option<u64>, request: Request) -> Result<(), Error> {
+        let frame = protocol::encode(&Call { tag, request });
+        if frame.len() > MAX_CALL_LEN {
+            return Err(Refusal::limit(MAX_CALL_LEN, "bytes in a request").into());
+        }
+        self.write(&frame)
+    }
+
+    pub(super) fn write(&self, mut bytes: &[u8]) -> Result<(), Error> {
+        let _turn = self.sending.lock().unwrap_or_else(PoisonError::into_inner);
+        while !bytes.is_empty() {
+            match self.socket.send_with_flags(bytes, libc::MSG_NOSIGNAL) {
+                Ok(sent) => bytes = &bytes[sent..],
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => {
+                    // Part of a frame may have left, so nothing can follow it.
+                    let _ = self.socket.shutdown(Shutdown::Both);
+                    return Err(broken(error.kind()));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads exactly enough to fill `bytes`, so that descriptors stay with their own frame.
+    pub(super) fn read(&self, mut bytes: &mut [u8]) -> Result<Vec<OwnedFd>, Error> {
+        let mut descriptors = Vec::new();
+        while !bytes.is_empty() {
+            match sys::receive(self.socket.as_fd(), bytes) {
+                Ok((0, _)) => return Err(Error::Gone),
+                Ok((len, more)) => {
+                    bytes = &mut bytes[len..];
+                    descriptors.extend(more);
+                }
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => return Err(broken(error.kind())),
+            }
+        }
+        Ok(descriptors)
+    }
+
+    pub(super) fn read_frame<T: DeserializeOwned>(&self) -> Result<(T, Vec<OwnedFd>), Error> {
+        let mut header = [0; 4];
+        let descriptors = self.read(&mut header)?;
+        let len = u32::from_le_bytes(header) as usize;
+        if len > MAX_MESSAGE_LEN {
+            return Err(Error::Protocol);
+        }
+        let mut frame = BytesMut::zeroed(4 + len);
+        frame[..4].copy_from_slice(&header);
+        self.read(&mut frame[4..])?;
+        Ok((protocol::decode(&mut frame, len)?.ok_or(Error::Protocol)?, descriptors))
+    }
+
+    /// Delivers what the daemon sends until the connection ends.
+    pub(super) fn deliver(&self, mut on_notice: impl FnMut(Notice)) {
+        while let Ok((message, descriptors)) = self.read_frame() {
+            match message {
+                Message::Notice(notice) => on_notice(notice),
+                Message::Reply(tag, reply) => {
+                    if let Some(place) = self.calls().waiting.get_mut(&tag) {
+                        *place = Some((reply, descriptors));
+                    }
+                    self.answered.notify_all();
+                }
+            }
+        }
+        let _ = self.socket.shutdown(Shutdown::Both);
+        let mut calls = self.calls();
+        calls.ended = true;
+        let expected = calls.closing;
+        drop(calls);
+        self.answered.notify_all();
+        if !expected {
+            on_notice(Notice::DaemonGone);
+        }
+    }
+
+    pub(super) fn close(&self) {
+        self.calls().closing = true;
+        let _ = self.socket.shutdown(Shutdown::Both);
+    }
+
+    fn calls(&self) -> MutexGuard<'_, Calls> {
+        self.calls.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn broken(kind: ErrorKind) -> Error {
+    if kind == ErrorKind::WouldBlock { Error::Unresponsive } else { Error::Gone }
+}

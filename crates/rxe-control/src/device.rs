@@ -1,0 +1,48 @@
+//! A device as its clients see it.
+
+use rxe_core::{Gid, Mtu};
+use serde::{Deserialize, Serialize};
+
+/// Names a device for as long as its daemon runs. It is never used for another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct DeviceId(pub u32);
+
+/// A device and its one port, at one moment.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeviceInfo {
+    /// Which device this is.
+    pub id: DeviceId,
+    /// Its name, such as `rxe0`.
+    pub name: String,
+    /// The name of its network interface.
+    pub netdev: String,
+    /// The index of that interface.
+    pub ifindex: u32,
+    /// The interface's hardware address.
+    pub mac: [u8; 6],
+    /// The largest IP packet that the interface carries.
+    pub link_mtu: u32,
+    /// Whether the interface is up and has a carrier.
+    pub up: bool,
+    /// Whether the interface is the loopback one.
+    pub loopback: bool,
+    /// The GID table, with holes where addresses were removed.
+    pub gids: Vec<Option<Gid>>,
+    /// The UDP port that the device receives on, and sends to.
+    pub udp_port: u16,
+    /// The receive buffer that each of its sockets was granted, in bytes.
+    pub socket_buffer: u32,
+}
+
+impl DeviceInfo {
+    /// The node GUID: the modified EUI-64 form of the hardware address.
+    pub fn guid(&self) -> u64 {
+        let [a, b, c, d, e, f] = self.mac;
+        u64::from_be_bytes([a ^ 0x02, b, c, 0xff, 0xfe, d, e, f])
+    }
+
+    /// The largest path MTU that the interface carries.
+    pub fn mtu(&self) -> Mtu {
+        Mtu::for_link(self.link_mtu)
+    }
+}

@@ -1,0 +1,51 @@
+//! Who may connect.
+
+use std::os::fd::BorrowedFd;
+use std::{fs, io};
+
+use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
+
+use super::{MAX_CLIENTS_PER_USER, Plane};
+use crate::{Mode, Refusal, identity, sys};
+
+/// The process at the other end of a connection, as the kernel saw it when it connected.
+#[derive(Clone, Debug)]
+pub(super) struct Peer {
+    pub(super) pid: u32,
+    pub(super) uid: u32,
+    /// Chosen by the process, so it must be escaped when shown.
+    pub(super) name: String,
+    /// Whether it runs as root or as our own user.
+    pub(super) administrator: bool,
+}
+
+impl Peer {
+    pub(super) fn require_administrator(&self) -> Result<(), Refusal> {
+        if self.administrator { Ok(()) } else { Err(Refusal::NotAdministrator) }
+    }
+}
+
+impl Plane {
+    /// Decides whether the process that connected `socket` may stay.
+    pub(super) fn admit(&self, socket: BorrowedFd<'_>) -> Result<Peer, Refusal> {
+        let credentials = getsockopt(&socket, PeerCredentials)
+            .map_err(io::Error::from)
+            .map_err(Refusal::system("read credentials"))?;
+        let (pid, uid) = (credentials.pid() as u32, credentials.uid());
+        let real = self.mode == Mode::Embedded || identity::is_real("uid", uid);
+        let administrator = identity::is_self_or_root(uid);
+        let is_member = |group| {
+            identity::is_real("gid", group)
+                && (credentials.gid() == group || sys::peer_groups(socket).contains(&group))
+        };
+        if !(real && (administrator || self.group.is_some_and(is_member))) {
+            return Err(Refusal::NotAdmitted { uid });
+        }
+        if self.clients.count_for(uid) >= MAX_CLIENTS_PER_USER {
+            return Err(Refusal::limit(MAX_CLIENTS_PER_USER, "connections for one user"));
+        }
+        let name = fs::read(format!("/proc/{pid}/comm")).unwrap_or_default();
+        let name = String::from_utf8_lossy(name.strip_suffix(b"\n").unwrap_or(b"?")).into_owned();
+        Ok(Peer { pid, uid, name, administrator })
+    }
+}

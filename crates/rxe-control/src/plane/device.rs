@@ -1,0 +1,62 @@
+//! One device: an interface, its UDP port, and the control plane's own socket on it.
+
+use std::io::{self, ErrorKind};
+
+use rxe_net::interface::{Interface, assign_gids};
+use rxe_net::steering::Group;
+
+use super::control_socket::ControlSocket;
+use super::shards::Shards;
+use crate::{DeviceId, DeviceInfo, Notice, Refusal};
+
+pub(super) struct Device {
+    pub(super) info: DeviceInfo,
+    pub(super) shards: Shards,
+    pub(super) control: ControlSocket,
+}
+
+impl Device {
+    pub(super) fn open(
+        id: DeviceId,
+        name: String,
+        interface: &Interface,
+        port: u16,
+        socket_buffer: usize,
+    ) -> Result<Self, Refusal> {
+        let refusal = |error: io::Error| match error.kind() {
+            ErrorKind::AddrInUse => Refusal::PortTaken { netdev: interface.name.clone(), port },
+            _ => Refusal::system("open the device's UDP port")(error),
+        };
+        let group = Group::bind(interface.index, port, socket_buffer).map_err(refusal)?;
+        let control = ControlSocket::new(&group, interface.index)?;
+        let info = DeviceInfo {
+            id,
+            name,
+            netdev: interface.name.clone(),
+            ifindex: interface.index,
+            mac: interface.mac,
+            link_mtu: interface.mtu,
+            up: interface.up,
+            loopback: interface.loopback,
+            gids: assign_gids(&[], &interface.addresses),
+            udp_port: group.port(),
+            socket_buffer: group.granted_buffer() as u32,
+        };
+        Ok(Self { info, shards: Shards::new(group), control })
+    }
+
+    /// Follows the interface, and returns the news for clients if there is any. The hardware
+    /// address stays as it was, because the GUID is made from it.
+    pub(super) fn update(&mut self, interface: &Interface) -> Option<Notice> {
+        let device = DeviceInfo {
+            netdev: interface.name.clone(),
+            link_mtu: interface.mtu,
+            up: interface.up,
+            gids: assign_gids(&self.info.gids, &interface.addresses),
+            ..self.info.clone()
+        };
+        let old = std::mem::replace(&mut self.info, device.clone());
+        let (port_changed, gids_changed) = (old.up != device.up, old.gids != device.gids);
+        (old != device).then_some(Notice::DeviceChanged { device, port_changed, gids_changed })
+    }
+}

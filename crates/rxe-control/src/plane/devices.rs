@@ -1,0 +1,127 @@
+//! Adding and removing devices, and keeping them in step with their interfaces.
+
+use std::io;
+
+use rxe_core::link::ROCE_PORT;
+use rxe_net::interface::Interface;
+
+use super::device::Device;
+use super::{MAX_DEVICES, Plane};
+use crate::{DeviceId, DeviceInfo, Escaped, Mode, Notice, Refusal};
+
+impl Plane {
+    pub(super) fn add_device(
+        &mut self,
+        name: Option<&str>,
+        netdev: &str,
+    ) -> Result<DeviceInfo, Refusal> {
+        self.open_device(name, &find_interface(Some(netdev))?, ROCE_PORT)
+    }
+
+    pub(super) fn ensure_device(&mut self, netdev: Option<&str>) -> Result<DeviceInfo, Refusal> {
+        let interface = find_interface(netdev)?;
+        if let Some(device) = self.device_on(&interface) {
+            return Ok(device.clone());
+        }
+        match (self.mode, netdev) {
+            (Mode::Service, _) => Err(Refusal::NotOffered(Escaped(&interface.name).to_string())),
+            (_, Some(_)) => self.open_device(None, &interface, ROCE_PORT),
+            (Mode::Embedded, None) => self.open_device(None, &interface, 0),
+            (Mode::Private, None) => self
+                .open_device(None, &interface, ROCE_PORT)
+                .or_else(|_| self.open_device(None, &interface, 0)),
+        }
+    }
+
+    fn open_device(
+        &mut self,
+        name: Option<&str>,
+        interface: &Interface,
+        port: u16,
+    ) -> Result<DeviceInfo, Refusal> {
+        let name = self.choose_name(name)?;
+        if let Some(DeviceInfo { netdev, name: device, .. }) = self.device_on(interface).cloned() {
+            return Err(Refusal::InterfaceTaken { netdev, device });
+        }
+        if self.devices.len() >= MAX_DEVICES {
+            return Err(Refusal::limit(MAX_DEVICES, "devices"));
+        }
+        let device = Device::open(self.next_device, name, interface, port, self.socket_buffer)?;
+        self.next_device.0 += 1;
+        let info = device.info.clone();
+        self.devices.insert(info.id, device);
+        log(&info, "device added");
+        self.clients.notify_all(Notice::DeviceAdded(info.clone()));
+        Ok(info)
+    }
+
+    pub(super) fn remove_device(&mut self, id: DeviceId) {
+        if let Some(device) = self.devices.remove(&id) {
+            tracing::info!(device = %device.info.name, "device removed");
+            self.clients.notify_all(Notice::DeviceRemoved(id));
+        }
+    }
+
+    /// Looks at the interfaces again.
+    pub(super) fn follow_interfaces(&mut self) -> io::Result<()> {
+        let interfaces = Interface::all()?;
+        let mut gone = Vec::new();
+        for (&id, device) in &mut self.devices {
+            let interface = interfaces.iter().find(|i| i.index == device.info.ifindex);
+            match interface.map(|interface| device.update(interface)) {
+                Some(Some(notice)) => {
+                    log(&device.info, "device changed");
+                    self.clients.notify_all(notice);
+                }
+                Some(None) => {}
+                None => gone.push(id),
+            }
+        }
+        gone.into_iter().for_each(|id| self.remove_device(id));
+        Ok(())
+    }
+
+    fn device_on(&self, interface: &Interface) -> Option<&DeviceInfo> {
+        self.devices.values().map(|device| &device.info).find(|d| d.ifindex == interface.index)
+    }
+
+    fn choose_name(&self, wanted: Option<&str>) -> Result<String, Refusal> {
+        let taken = |name: &str| self.devices.values().any(|device| device.info.name == name);
+        match wanted {
+            Some(name) if !is_device_name(name) => Err(Refusal::BadName),
+            Some(name) if taken(name) => Err(Refusal::NameTaken(name.into())),
+            Some(name) => Ok(name.into()),
+            None => (0..).map(|n| format!("rxe{n}")).find(|n| !taken(n)).ok_or(Refusal::BadName),
+        }
+    }
+}
+
+/// Whether `name` fits `IBV_SYSFS_NAME_MAX`, and is safe as a file name and a metric's label.
+pub fn is_device_name(name: &str) -> bool {
+    name.len() < 64
+        && name.starts_with(|c: char| c.is_ascii_alphabetic())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
+}
+
+/// The interface with this name, or else the loopback interface.
+fn find_interface(name: Option<&str>) -> Result<Interface, Refusal> {
+    const SUGGESTED: usize = 16;
+    let all = Interface::all().map_err(Refusal::system("list the network interfaces"))?;
+    let found = all.iter().find(|i| name.map_or(i.loopback, |name| i.name == name));
+    found.cloned().ok_or_else(|| Refusal::UnknownInterface {
+        name: name.unwrap_or("lo").into(),
+        known: all.iter().take(SUGGESTED).map(|i| &*i.name).collect::<Vec<_>>().join(", "),
+    })
+}
+
+fn log(info: &DeviceInfo, what: &str) {
+    tracing::info!(
+        device = %info.name,
+        netdev = %Escaped(&info.netdev),
+        up = info.up,
+        mtu = info.mtu().bytes(),
+        gids = info.gids.iter().flatten().count(),
+        port = info.udp_port,
+        "{what}"
+    );
+}

@@ -1,0 +1,202 @@
+//! The control plane: owns the devices and their ports, and serves clients.
+//!
+//! It runs on one thread in all three modes: as the [`Service`], as a
+//! [private daemon](crate::Client::connect_or_spawn) and [embedded](crate::Client::embedded).
+//! `Plane` holds all the state, and its methods never wait; `run` and `connection` do the waiting.
+
+mod admission;
+mod clients;
+mod connection;
+mod control_socket;
+mod device;
+mod devices;
+mod embedded;
+mod listener;
+mod private;
+mod report;
+mod run;
+mod service;
+mod shards;
+#[cfg(test)]
+mod tests;
+mod throttle;
+
+use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use rxe_core::Time;
+use rxe_core::counters::Counter;
+
+use self::clients::{ClientId, Clients};
+use self::device::Device;
+use self::throttle::Throttle;
+use crate::protocol::{Call, Message, Reply, Request};
+use crate::{DeviceId, Escaped, Mode, Refusal};
+
+pub use devices::is_device_name;
+pub use private::serve_private;
+pub use service::{DeviceSettings, Handle, Service, Settings};
+
+/// The most devices that a daemon has.
+pub const MAX_DEVICES: usize = 64;
+/// The most connections that one user may have.
+pub const MAX_CLIENTS_PER_USER: usize = 2048;
+/// The most receive sockets that one connection may have, over all devices.
+pub const MAX_SHARDS_PER_CLIENT: usize = 256;
+/// The most of a device's receive sockets that go to one user other than root and the daemon's.
+pub const MAX_SHARDS_PER_GUEST: usize = 512;
+/// The most multicast groups that one receive socket may join.
+pub const MAX_GROUPS_PER_SHARD: usize = 1024;
+/// The most unread bytes kept for a client. Past that it is disconnected.
+pub const MAX_BACKLOG: usize = 32 << 20;
+/// How long a private daemon stays with no clients.
+pub const IDLE_EXIT: Duration = Duration::from_secs(10);
+
+struct Plane {
+    mode: Mode,
+    /// The group whose members are admitted, besides root and our own user.
+    group: Option<u32>,
+    socket_buffer: usize,
+    devices: BTreeMap<DeviceId, Device>,
+    next_device: DeviceId,
+    clients: Clients,
+    /// Limits the log lines that clients and peers can cause.
+    log: Throttle,
+    /// The moment that is [`Time`] zero.
+    epoch: Instant,
+}
+
+impl Plane {
+    fn new(mode: Mode, settings: &Settings) -> Self {
+        Self {
+            mode,
+            group: settings.group,
+            socket_buffer: settings.socket_buffer,
+            devices: BTreeMap::new(),
+            next_device: DeviceId(0),
+            clients: Clients::default(),
+            log: Throttle::default(),
+            epoch: Instant::now(),
+        }
+    }
+
+    /// Serves one call, and queues the reply if one is wanted.
+    fn serve(&mut self, client: ClientId, call: Call) {
+        let mut descriptors = Vec::new();
+        let outcome = self.answer(client, call.request, &mut descriptors);
+        if let Err(refusal) = &outcome
+            && self.log.allow()
+        {
+            let peer = &self.clients[client].peer;
+            tracing::warn!(pid = peer.pid, name = %Escaped(&peer.name), "refused: {refusal}");
+        }
+        if let Some(tag) = call.tag {
+            self.clients.send(client, &Message::Reply(tag, outcome), descriptors);
+        }
+    }
+
+    fn answer(
+        &mut self,
+        client: ClientId,
+        request: Request,
+        descriptors: &mut Vec<OwnedFd>,
+    ) -> Result<Reply, Refusal> {
+        let done = |()| Reply::Done;
+        match request {
+            Request::Devices => {
+                Ok(Reply::Devices(self.devices.values().map(|d| d.info.clone()).collect()))
+            }
+            Request::AddDevice { name, netdev } => {
+                self.clients[client].peer.require_administrator()?;
+                self.add_device(name.as_deref(), &netdev).map(Reply::Device)
+            }
+            Request::EnsureDevice { netdev } => {
+                self.ensure_device(netdev.as_deref()).map(Reply::Device)
+            }
+            Request::RemoveDevice { name } => {
+                self.clients[client].peer.require_administrator()?;
+                let device = self.devices.values().find(|device| device.info.name == name);
+                self.remove_device(device.ok_or(Refusal::UnknownDevice)?.info.id);
+                Ok(Reply::Done)
+            }
+            Request::OpenShard { device } => {
+                let held: usize = self.devices.values().map(|d| d.shards.held_by(client)).sum();
+                if held >= MAX_SHARDS_PER_CLIENT {
+                    return Err(Refusal::limit(held, "receive sockets for one process"));
+                }
+                let uid = self.clients[client].peer.uid;
+                let (slot, lent) = self.device(device)?.shards.lend(client, uid, Instant::now())?;
+                descriptors.extend(lent);
+                Ok(Reply::Shard(slot))
+            }
+            Request::CloseShard { device, slot } => {
+                self.device(device)?.shards.take_back(client, slot).map(done)
+            }
+            Request::Join { device, slot, group } => {
+                self.device(device)?.shards.join(client, slot, group).map(done)
+            }
+            Request::Leave { device, slot, group } => {
+                self.device(device)?.shards.leave(client, slot, group).map(done)
+            }
+            Request::Status => Ok(Reply::Status(self.report(Some(client)))),
+            Request::KeepAlive => {
+                self.clients[client].keep_alive = self.mode == Mode::Private;
+                Ok(Reply::Done)
+            }
+        }
+    }
+
+    /// Reclaims everything that a client held.
+    fn client_gone(&mut self, client: ClientId) {
+        for device in self.devices.values_mut() {
+            device.shards.take_back_all(client);
+        }
+        self.clients.remove(client);
+    }
+
+    /// Takes some of the packets that have come for QP 1, and is ready if there may be more.
+    fn poll_packets(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let mut outcome = Poll::Pending;
+        for device in self.devices.values_mut() {
+            if device.control.poll_receive(cx, |_route, _packet| Err(Counter::UnknownQp)).is_ready()
+            {
+                outcome = Poll::Ready(());
+            }
+        }
+        outcome
+    }
+
+    /// When [`Plane::tick`] is next due. It is asked again after every event.
+    fn deadline(&self) -> Option<Instant> {
+        let now = self.time(Instant::now());
+        let sends = self.devices.values().filter_map(|device| device.control.deadline(now));
+        sends.map(|time| self.epoch + (time - Time(0))).chain(self.log.deadline()).min()
+    }
+
+    /// Does what is due. It follows every event.
+    fn tick(&mut self, now: Instant) {
+        self.log.tick(now);
+        let now = self.time(now);
+        for device in self.devices.values_mut() {
+            device.control.path.flush(now);
+        }
+    }
+
+    /// The last thing that the plane does.
+    fn shut_down(&mut self) {
+        for client in self.clients.ids() {
+            self.client_gone(client);
+        }
+        self.devices.clear();
+    }
+
+    fn time(&self, moment: Instant) -> Time {
+        Time(0) + moment.duration_since(self.epoch)
+    }
+
+    fn device(&mut self, id: DeviceId) -> Result<&mut Device, Refusal> {
+        self.devices.get_mut(&id).ok_or(Refusal::UnknownDevice)
+    }
+}

@@ -1,0 +1,45 @@
+use std::fs::File;
+use std::net::IpAddr;
+use std::os::fd::AsFd;
+use std::os::unix::fs::{FileExt, MetadataExt};
+
+use rxe_core::counters::Counters;
+
+use super::*;
+
+fn page() -> (StatsReader, StatsWriter, File) {
+    let reader = StatsReader::create().unwrap();
+    let writer = StatsWriter::map(reader.as_fd()).unwrap();
+    let file = reader.as_fd().try_clone_to_owned().unwrap().into();
+    (reader, writer, file)
+}
+
+#[test]
+fn what_is_written_is_read() {
+    let (reader, writer, _) = page();
+    let mut counters = Counters::default();
+    counters.add(Counter::Resends, 1 << 40);
+    writer.publish(&counters);
+    let peer = Some((IpAddr::from([10, 0, 0, 2]).into(), Qpn::new(0x12_3456)));
+    let record = QpRecord { kind: 2, state: 3, peer };
+    writer.set_qp(5, record);
+    writer.set_qp(16383, record);
+    writer.clear_qp(5);
+    assert_eq!(reader.counters(), counters.values());
+    assert_eq!(reader.qps(), [(16383, record)]);
+}
+
+#[test]
+fn reading_takes_no_memory() {
+    let (reader, _writer, file) = page();
+    assert_eq!(reader.qps(), []);
+    assert_eq!(file.metadata().unwrap().blocks(), 0);
+}
+
+#[test]
+fn garbage_is_not_taken_for_queue_pairs_and_the_size_is_fixed() {
+    let (reader, _writer, file) = page();
+    file.write_all_at(&vec![0xff; PAGE_LEN], 0).unwrap();
+    assert_eq!(reader.qps(), []);
+    assert!(file.set_len(0).is_err() && file.set_len(2 * PAGE_LEN as u64).is_err());
+}
