@@ -93,6 +93,8 @@ pub enum Refusal {
     NotYours,
     #[error("that is not a multicast group that this socket can join or leave")]
     BadGroup,
+    #[error(transparent)]
+    Cm(#[from] crate::cm::Refusal),
     #[error("the limit of {limit} {what} has been reached")]
     Limit { what: String, limit: u32 },
     #[error("{}", Escaped(.0))]
@@ -112,6 +114,7 @@ impl Refusal {
             Self::BadName | Self::NotYours | Self::BadGroup | Self::Environment(_) => libc::EINVAL,
             Self::NameTaken(_) | Self::InterfaceTaken { .. } => libc::EEXIST,
             Self::PortTaken { .. } => libc::EADDRINUSE,
+            Self::Cm(refusal) => refusal.errno(),
             Self::Limit { .. } => libc::ENOMEM,
             Self::System { errno, .. } => *errno,
         }

@@ -5,6 +5,7 @@
 //!
 //! This crate is internal to rxe; applications use `rxe-verbs`.
 
+pub mod cm;
 #[cfg(feature = "plane")]
 pub mod plane;
 pub mod protocol;

@@ -5,12 +5,13 @@
 //! greeting are frames: a 32-bit little-endian length, then that many bytes of `postcard`.
 
 use bytes::{Buf, BytesMut};
+use rxe_core::cm::{Event, Id};
 use rxe_core::{Gid, Slot};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::status::Status;
-use crate::{DeviceId, DeviceInfo, Error, Refusal};
+use crate::{DeviceId, DeviceInfo, Error, Refusal, cm};
 
 /// Rises with any change to these messages, the statistics page or the list of counters.
 pub const VERSION: u32 = 1;
@@ -69,6 +70,7 @@ pub enum Request {
     Join { device: DeviceId, slot: Slot, group: Gid },
     Leave { device: DeviceId, slot: Slot, group: Gid },
     Status,
+    Cm(cm::Request),
     KeepAlive,
 }
 
@@ -82,6 +84,7 @@ pub enum Reply {
     /// Comes with two descriptors: the socket, then the statistics page.
     Shard(Slot),
     Status(Status),
+    Cm(cm::Reply),
 }
 
 /// A daemon's frame.
@@ -109,6 +112,8 @@ pub enum Notice {
     },
     /// A device has gone for good. Its port stays taken until every client closes its sockets.
     DeviceRemoved(DeviceId),
+    /// Something has happened to one of the client's connection identifiers.
+    Cm(Id, Event),
     /// The daemon has gone, and every device with it. This is the last notice.
     DaemonGone,
 }

@@ -20,7 +20,7 @@ const PAUSE_BACKLOG: usize = 1 << 20;
 
 /// Names a connection. Unlike a process ID, it is never used again.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(super) struct ClientId(pub(super) u64);
+pub(crate) struct ClientId(pub(crate) u64);
 
 pub(super) struct Client {
     pub(super) peer: Peer,

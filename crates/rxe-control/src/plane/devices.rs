@@ -56,6 +56,7 @@ impl Plane {
     }
 
     pub(super) fn remove_device(&mut self, id: DeviceId) {
+        self.remove_cm_device(id);
         if let Some(device) = self.devices.remove(&id) {
             tracing::info!(device = %device.info.name, "device removed");
             self.clients.notify_all(Notice::DeviceRemoved(id));

@@ -6,6 +6,7 @@
 
 mod admission;
 mod clients;
+mod cm;
 mod connection;
 mod control_socket;
 mod device;
@@ -22,16 +23,17 @@ mod tests;
 mod throttle;
 
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
 use std::os::fd::OwnedFd;
-use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use rxe_core::Time;
-use rxe_core::counters::Counter;
 
-use self::clients::{ClientId, Clients};
+pub(crate) use self::clients::ClientId;
+use self::clients::Clients;
 use self::device::Device;
 use self::throttle::Throttle;
+use crate::cm::Host;
 use crate::protocol::{Call, Message, Reply, Request};
 use crate::{DeviceId, Escaped, Mode, Refusal};
 
@@ -62,6 +64,7 @@ struct Plane {
     devices: BTreeMap<DeviceId, Device>,
     next_device: DeviceId,
     clients: Clients,
+    cm: Host,
     /// Limits the log lines that clients and peers can cause.
     log: Throttle,
     /// The moment that is [`Time`] zero.
@@ -77,6 +80,8 @@ impl Plane {
             devices: BTreeMap::new(),
             next_device: DeviceId(0),
             clients: Clients::default(),
+            // The standard library keys each of these from the system's random source.
+            cm: Host::new(RandomState::new().hash_one(())),
             log: Throttle::default(),
             epoch: Instant::now(),
         }
@@ -141,6 +146,7 @@ impl Plane {
                 self.device(device)?.shards.leave(client, slot, group).map(done)
             }
             Request::Status => Ok(Reply::Status(self.report(Some(client)))),
+            Request::Cm(request) => self.serve_cm(client, request).map(Reply::Cm),
             Request::KeepAlive => {
                 self.clients[client].keep_alive = self.mode == Mode::Private;
                 Ok(Reply::Done)
@@ -153,35 +159,22 @@ impl Plane {
         for device in self.devices.values_mut() {
             device.shards.take_back_all(client);
         }
+        self.cm.remove_client(self.time(Instant::now()), client);
         self.clients.remove(client);
-    }
-
-    /// Takes some of the packets that have come for QP 1, and is ready if there may be more.
-    fn poll_packets(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let mut outcome = Poll::Pending;
-        for device in self.devices.values_mut() {
-            if device.control.poll_receive(cx, |_route, _packet| Err(Counter::UnknownQp)).is_ready()
-            {
-                outcome = Poll::Ready(());
-            }
-        }
-        outcome
     }
 
     /// When [`Plane::tick`] is next due. It is asked again after every event.
     fn deadline(&self) -> Option<Instant> {
         let now = self.time(Instant::now());
         let sends = self.devices.values().filter_map(|device| device.control.deadline(now));
+        let sends = sends.chain(self.cm_deadline(now));
         sends.map(|time| self.epoch + (time - Time(0))).chain(self.log.deadline()).min()
     }
 
     /// Does what is due. It follows every event.
     fn tick(&mut self, now: Instant) {
         self.log.tick(now);
-        let now = self.time(now);
-        for device in self.devices.values_mut() {
-            device.control.path.flush(now);
-        }
+        self.tick_cm(self.time(now));
     }
 
     /// The last thing that the plane does.
@@ -189,6 +182,7 @@ impl Plane {
         for client in self.clients.ids() {
             self.client_gone(client);
         }
+        self.send_last_mads();
         self.devices.clear();
     }
 

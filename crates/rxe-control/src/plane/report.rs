@@ -20,13 +20,14 @@ impl Plane {
         let devices = self.devices.values().map(|device| {
             let mut counters = device.shards.totals();
             counters.add(device.control.counters().values());
+            counters.add(self.cm.manager.counters(device.info.id.0).values());
             let shards = device.shards.lent.len() as u32;
             DeviceStatus { info: device.info.clone(), shards, counters }
         });
         Status {
             devices: devices.collect(),
             clients: clients.map(|id| self.report_client(id, &mut room)).collect(),
-            listeners: Vec::new(),
+            listeners: self.listeners(visible),
         }
     }
 

@@ -83,7 +83,7 @@ impl Manager {
 impl Shared {
     pub(super) fn on_reply(&mut self, connection: &mut Connection, peer: Id, reply: Reply) {
         if connection.passive || connection.transport == Transport::Ud {
-            return self.counters.count(Counter::CmStray);
+            return self.count(connection.path.device, Counter::CmStray);
         }
         match connection.state {
             State::RequestSent => {}
@@ -95,7 +95,7 @@ impl Shared {
             State::Established | State::DisconnectSent => {
                 return self.send(connection, Message::Ready);
             }
-            _ => return self.counters.count(Counter::CmStray),
+            _ => return self.count(connection.path.device, Counter::CmStray),
         }
         connection.peer = peer;
         connection.peer_qpn = reply.offer.qpn;
@@ -117,7 +117,7 @@ impl Shared {
         private_data: Vec<u8>,
     ) {
         if (connection.state, connection.transport) != (State::RequestSent, Transport::Ud) {
-            return self.counters.count(Counter::CmStray);
+            return self.count(connection.path.device, Counter::CmStray);
         }
         self.close(now, connection, None);
         let event = if status == 0 {

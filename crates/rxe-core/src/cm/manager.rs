@@ -46,13 +46,13 @@ pub(super) struct Listener {
 #[derive(Debug)]
 pub(super) struct Shared {
     pub rng: fastrand::Rng,
-    pub counters: Counters,
     /// Passive connections by the request that made them.
     pub by_origin: HashMap<Origin, Id>,
     /// Live connections by the peer's queue pair.
     pub by_peer_qp: HashMap<(Gid, Qpn), Id>,
     pub ended: Ended,
     pub abandoned: usize,
+    counters: HashMap<u32, Counters>,
     timers: BTreeSet<(Time, Id)>,
     transmits: VecDeque<Transmit>,
     events: VecDeque<(Id, Event)>,
@@ -77,7 +77,7 @@ impl Manager {
             ports: Ports::default(),
             shared: Shared {
                 rng: fastrand::Rng::with_seed(seed),
-                counters: Counters::default(),
+                counters: HashMap::new(),
                 by_origin: HashMap::new(),
                 by_peer_qp: HashMap::new(),
                 ended: Ended::default(),
@@ -100,7 +100,7 @@ impl Manager {
     /// Takes a MAD that reached QP 1 of `device`. The source of `route` is the peer.
     pub fn receive(&mut self, now: Time, device: Device, route: Route, bytes: &[u8]) {
         let Ok(mad) = Mad::parse(bytes) else {
-            return self.shared.counters.count(Counter::CmMalformed);
+            return self.shared.count(device, Counter::CmMalformed);
         };
         let (source, destination) = (route.destination, route.source);
         let route = Route { source, destination, traffic_class: 0, hop_limit: Path::HOP_LIMIT };
@@ -138,6 +138,11 @@ impl Manager {
         self.shared.transmits.pop_front()
     }
 
+    /// Whether a MAD waits to be sent.
+    pub fn has_transmits(&self) -> bool {
+        !self.shared.transmits.is_empty()
+    }
+
     /// The next thing to tell an application.
     pub fn poll_event(&mut self) -> Option<(Id, Event)> {
         self.shared.events.pop_front()
@@ -153,9 +158,9 @@ impl Manager {
         self.bindings.is_empty() && self.connections.is_empty()
     }
 
-    /// What was dropped, refused and repeated.
-    pub fn counters(&self) -> &Counters {
-        &self.shared.counters
+    /// What was dropped, refused and repeated on the device with that [`Device::id`].
+    pub fn counters(&self, device: u32) -> Counters {
+        self.shared.counters.get(&device).cloned().unwrap_or_default()
     }
 
     pub(super) fn fresh_id(&mut self) -> Id {
@@ -219,7 +224,7 @@ impl Manager {
 
     /// Saves a peer from repeating, for a minute, what nobody here will answer.
     fn on_stray(&mut self, arrival: &Arrival) {
-        self.shared.counters.count(Counter::CmStray);
+        self.shared.count(arrival.device, Counter::CmStray);
         let answer = match arrival.mad.message {
             Message::Reply(_) => Message::reject(Subject::Reply, RejectReason::UNKNOWN_ID),
             Message::Disconnect { .. } => Message::Disconnected,
@@ -279,6 +284,10 @@ impl Shared {
         }
     }
 
+    pub fn count(&mut self, device: Device, counter: Counter) {
+        self.counters.entry(device.id).or_default().count(counter);
+    }
+
     /// Withdraws the events that were not polled yet.
     pub fn silence(&mut self, id: Id) {
         self.events.retain(|(subject, _)| *subject != id);
@@ -290,7 +299,7 @@ impl Shared {
         if now >= unanswered.deadline {
             return false;
         }
-        self.counters.count(Counter::CmResends);
+        self.count(connection.path.device, Counter::CmResends);
         self.transmit(connection.path.device, connection.path.route, &unanswered.mad);
         unanswered.wait = (unanswered.wait * 2).min(connection.response_timeout);
         let due = unanswered.deadline.min(now + unanswered.wait);
@@ -300,7 +309,7 @@ impl Shared {
 
     fn transmit(&mut self, device: Device, route: Route, mad: &Mad) {
         if let Message::Reject { .. } | Message::LookupReply { status: 1.., .. } = mad.message {
-            self.counters.count(Counter::CmRejects);
+            self.count(device, Counter::CmRejects);
         }
         self.transmits.push_back(Transmit { device: device.id, route, mad: mad.encode() });
     }

@@ -95,7 +95,7 @@ impl Manager {
         };
         match self.listeners.get_mut(&listener) {
             Some(Listener { backlog, queued }) if *queued < *backlog => *queued += 1,
-            _ => return self.shared.counters.count(Counter::CmBacklogFull),
+            _ => return self.shared.count(arrival.device, Counter::CmBacklogFull),
         }
 
         let id = self.fresh_id();
@@ -142,7 +142,7 @@ impl Manager {
         } else {
             return false;
         }
-        self.shared.counters.count(Counter::CmDuplicates);
+        self.shared.count(arrival.device, Counter::CmDuplicates);
         true
     }
 }

@@ -125,7 +125,9 @@ impl Shared {
         private_data: Vec<u8>,
     ) {
         match connection.state {
-            _ if connection.transport == Transport::Ud => self.counters.count(Counter::CmStray),
+            _ if connection.transport == Transport::Ud => {
+                self.count(connection.path.device, Counter::CmStray)
+            }
             State::RequestSent
             | State::RequestReceived
             | State::ReplySent
@@ -135,7 +137,7 @@ impl Shared {
             }
             // The peer gave up on a handshake that this side thought complete.
             State::Established | State::DisconnectSent => self.finish(now, connection, false),
-            _ => self.counters.count(Counter::CmStray),
+            _ => self.count(connection.path.device, Counter::CmStray),
         }
     }
 
@@ -147,7 +149,7 @@ impl Shared {
         qpn: Qpn,
     ) {
         if qpn != connection.qpn {
-            return self.counters.count(Counter::CmStray);
+            return self.count(connection.path.device, Counter::CmStray);
         }
         // Only a peer that was ready disconnects, so its RTU was lost or overtaken.
         self.on_ready(connection);
@@ -168,7 +170,7 @@ impl Shared {
                 self.send(connection, Message::Disconnected);
             }
             // The application has yet to act, and the peer will ask again.
-            _ => self.counters.count(Counter::CmDuplicates),
+            _ => self.count(connection.path.device, Counter::CmDuplicates),
         }
     }
 

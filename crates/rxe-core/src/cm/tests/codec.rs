@@ -70,6 +70,6 @@ fn a_bad_mad_is_dropped_and_counted() {
         assert_eq!(Mad::parse(&bytes), Err(error));
         pair.hosts[SERVER].receive(Time(0), Device::default(), route_from(CLIENT), &bytes);
     }
-    assert_eq!(pair.hosts[SERVER].counters().get(Counter::CmMalformed), 5);
+    assert_eq!(pair.hosts[SERVER].counters(0).get(Counter::CmMalformed), 5);
     assert!(pair.intercept(SERVER).is_empty() && pair.events(SERVER).is_empty());
 }

@@ -65,7 +65,7 @@ fn a_flood_of_requests_takes_no_more_than_the_backlog() {
     }
     let server = &pair.hosts[SERVER];
     assert_eq!(server.connections.len(), MAX_BACKLOG as usize);
-    assert_eq!(server.counters().get(Counter::CmBacklogFull), u64::from(5000 - MAX_BACKLOG));
+    assert_eq!(server.counters(0).get(Counter::CmBacklogFull), u64::from(5000 - MAX_BACKLOG));
 }
 
 #[test]

@@ -1,0 +1,157 @@
+//! Shares one [`Manager`] among clients, none of which can reach another's IDs.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::net::SocketAddr;
+
+use rxe_core::Time;
+use rxe_core::cm::{self, Binding, Event, Id, Manager, Path, RejectReason};
+use rxe_core::link::Route;
+
+use super::resolve::{self, Resolution};
+use super::{Action, MAX_IDS, Refusal, Reply, Request};
+use crate::plane::ClientId;
+use crate::{DeviceId, DeviceInfo};
+
+#[derive(Debug)]
+pub(crate) struct Host {
+    pub manager: Manager,
+    records: HashMap<Id, Record>,
+    owned: HashMap<ClientId, HashSet<Id>>,
+    /// Events that the manager does not know of.
+    removals: VecDeque<Id>,
+}
+
+#[derive(Debug)]
+struct Record {
+    owner: ClientId,
+    local: SocketAddr,
+    /// The device of an ID that has not asked for a connection. The manager knows the others'.
+    device: Option<DeviceId>,
+    resolved: Option<(SocketAddr, Path)>,
+}
+
+impl Host {
+    pub fn new(seed: u64) -> Self {
+        let (records, owned, removals) = Default::default();
+        Self { manager: Manager::new(seed), records, owned, removals }
+    }
+
+    pub fn serve(
+        &mut self,
+        now: Time,
+        client: ClientId,
+        devices: &[&DeviceInfo],
+        request: Request,
+    ) -> Result<Reply, Refusal> {
+        let (id, action) = match request {
+            Request::Bind(binding) => return self.bind(client, devices, binding),
+            Request::On(id, action) => (id, action),
+        };
+        let record = self.records.get_mut(&id).filter(|record| record.owner == client);
+        let record = record.ok_or(cm::Error::UnknownId)?;
+        match action {
+            Action::Listen { backlog } => self.manager.listen(id, backlog)?,
+            Action::Resolve(peer) => {
+                let Resolution { local, peer, path } =
+                    resolve::resolve(devices, record.local, peer)?;
+                (record.device, record.resolved) = (Some(path.device.into()), Some((peer, path)));
+                return Ok(Reply::Resolved { local, peer, path });
+            }
+            Action::Connect { offer, traffic_class, ack_timeout } => {
+                let (peer, path) = record.resolved.ok_or(cm::Error::WrongState)?;
+                let path =
+                    Path { route: Route { traffic_class, ..path.route }, ack_timeout, ..path };
+                self.manager.connect(now, id, peer, path, offer)?;
+                record.device = None;
+            }
+            Action::Take => self.manager.take(id),
+            Action::Accept(offer) => self.manager.accept(now, id, offer)?,
+            Action::Reject(reason, data) => self.manager.reject(now, id, reason, data)?,
+            Action::Establish => self.manager.establish(id)?,
+            Action::Disconnect => self.manager.disconnect(now, id)?,
+            Action::Destroy => {
+                self.owned.entry(client).or_default().remove(&id);
+                self.destroy(now, id);
+            }
+        }
+        Ok(Reply::Done)
+    }
+
+    /// The next event, and the client to tell.
+    pub fn poll_event(&mut self, now: Time) -> Option<(ClientId, Id, Event)> {
+        loop {
+            let removal = self.removals.pop_front().map(|id| (id, Event::DeviceRemoved));
+            let (id, event) = removal.or_else(|| self.manager.poll_event())?;
+            if let Event::Requested { listener, local, .. } = event {
+                match self.owner(listener).filter(|owner| self.has_room(*owner)) {
+                    Some(owner) => self.record(owner, id, local, None),
+                    None => {
+                        // If the peer has given up already, there is nobody to tell.
+                        self.manager.reject(now, id, RejectReason::NO_RESOURCES, Vec::new()).ok();
+                        self.manager.destroy(now, id);
+                    }
+                }
+            }
+            if let Some(owner) = self.owner(id) {
+                return Some((owner, id, event));
+            }
+        }
+    }
+
+    /// Destroys all of a client's IDs, which tells their peers.
+    pub fn remove_client(&mut self, now: Time, client: ClientId) {
+        for id in self.owned.remove(&client).unwrap_or_default() {
+            self.destroy(now, id);
+        }
+    }
+
+    /// Ends a device's connections, and tells everyone who is bound to it.
+    pub fn remove_device(&mut self, now: Time, device: DeviceId) {
+        self.manager.remove_device(now, device.0);
+        for (id, record) in &mut self.records {
+            if record.device.take_if(|own| *own == device).is_some() {
+                record.resolved = None;
+                self.removals.push_back(*id);
+            }
+        }
+    }
+
+    /// Every listener, and whose it is.
+    pub fn listeners(&self) -> impl Iterator<Item = (ClientId, Binding)> {
+        self.manager.listeners().filter_map(|(id, binding)| Some((self.owner(id)?, binding)))
+    }
+
+    fn bind(
+        &mut self,
+        client: ClientId,
+        devices: &[&DeviceInfo],
+        binding: Binding,
+    ) -> Result<Reply, Refusal> {
+        if !self.has_room(client) {
+            return Err(Refusal::TooManyIds);
+        }
+        let specific = !binding.address.ip().is_unspecified();
+        let path = specific.then(|| resolve::own_path(devices, binding.address)).transpose()?;
+        let (id, local) = self.manager.bind(binding)?;
+        self.record(client, id, local, path.map(|path| path.device.into()));
+        Ok(Reply::Bound { id, local, path })
+    }
+
+    fn record(&mut self, owner: ClientId, id: Id, local: SocketAddr, device: Option<DeviceId>) {
+        self.owned.entry(owner).or_default().insert(id);
+        self.records.insert(id, Record { owner, local, device, resolved: None });
+    }
+
+    fn destroy(&mut self, now: Time, id: Id) {
+        self.records.remove(&id);
+        self.manager.destroy(now, id);
+    }
+
+    fn owner(&self, id: Id) -> Option<ClientId> {
+        self.records.get(&id).map(|record| record.owner)
+    }
+
+    fn has_room(&self, client: ClientId) -> bool {
+        self.owned.get(&client).is_none_or(|ids| ids.len() < MAX_IDS)
+    }
+}
