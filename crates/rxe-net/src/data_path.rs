@@ -67,7 +67,7 @@ impl DataPath {
     #[inline]
     pub fn has_backlog(&self) -> bool {
         let Outlet { sender, injector } = &self.outlet;
-        sender.has_backlog() || injector.as_ref().is_some_and(|injector| injector.is_full())
+        sender.has_backlog() || injector.as_ref().is_some_and(|injector| injector.has_backlog())
     }
 
     /// When packets that a fault holds back need [`DataPath::flush`], as of the last call to it.

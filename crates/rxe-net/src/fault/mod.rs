@@ -32,6 +32,8 @@ pub(crate) struct Injector {
     random: fastrand::Rng,
     /// In the order in which they will leave.
     waiting: VecDeque<Held>,
+    /// How many of the first of those are due, but found their flow busy.
+    blocked: usize,
     /// Goes behind the next packet.
     stepped_aside: Option<Held>,
     spare_buffers: Vec<Vec<u8>>,
@@ -44,6 +46,7 @@ impl Injector {
             faults,
             random: faults.seed.map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed),
             waiting: VecDeque::new(),
+            blocked: 0,
             stepped_aside: None,
             spare_buffers: Vec::new(),
             injected: 0,
@@ -109,18 +112,19 @@ impl Injector {
         self.forward(link, |packet| packet.due <= Some(now));
     }
 
-    /// When [`Injector::release`] next has work, as of the last call to it.
+    /// When [`Injector::release`] next has work, as of the last call to it. Packets that only
+    /// wait for a busy link do not count.
     pub fn next_deadline(&self) -> Option<Time> {
-        self.waiting
-            .front()
-            .into_iter()
-            .chain(&self.stepped_aside)
-            .filter_map(|held| held.due)
-            .min()
+        let next = self.waiting.get(self.blocked).into_iter().chain(&self.stepped_aside);
+        next.filter_map(|packet| packet.due).min()
     }
 
-    /// Whether every flow is refused until packets have been released.
-    pub fn is_full(&self) -> bool {
+    /// Whether packets wait for a busy link, or all flows are refused until some have left.
+    pub fn has_backlog(&self) -> bool {
+        self.blocked > 0 || self.is_full()
+    }
+
+    fn is_full(&self) -> bool {
         self.waiting.len() >= MAX_WAITING
     }
 
@@ -140,17 +144,18 @@ impl Injector {
     }
 
     fn forward(&mut self, link: &mut impl Link, is_due: impl Fn(&Held) -> bool) {
-        let mut next = 0;
-        while let Some(packet) = self.waiting.get(next).filter(|packet| is_due(packet)) {
+        self.blocked = 0;
+        while let Some(packet) = self.waiting.get(self.blocked).filter(|packet| is_due(packet)) {
             let copy = |bytes: &mut [u8]| {
                 bytes.copy_from_slice(&packet.bytes);
                 true
             };
             // A flow stays busy until the link is flushed, so passing over it keeps its order.
             if link.send(&packet.flow, packet.bytes.len(), copy) == Err(SendError::Busy) {
-                next += 1;
+                self.blocked += 1;
             } else {
-                self.spare_buffers.extend(self.waiting.remove(next).map(|packet| packet.bytes));
+                self.spare_buffers
+                    .extend(self.waiting.remove(self.blocked).map(|packet| packet.bytes));
             }
         }
     }

@@ -19,8 +19,8 @@ const MAX_SEGMENTS: [u16; 2] = [128, 64];
 const MTU_MEMORY: Duration = Duration::from_secs(1);
 
 pub(super) struct FlowSocket {
-    socket: Socket,
-    destination: SockAddr,
+    pub socket: Socket,
+    pub destination: SockAddr,
     pub envelope: Envelope,
     /// For the two latest packet lengths, which are usually those of data and acknowledgements.
     icrcs: [(usize, Icrc); 2],
@@ -143,11 +143,6 @@ impl FlowSocket {
         self.max_len =
             self.path_mtu.map_or(usize::MAX, |mtu| (mtu.get() as usize).saturating_sub(headers));
         self.measured = Instant::now();
-    }
-
-    #[cfg(test)]
-    pub fn raw(&self) -> &Socket {
-        &self.socket
     }
 }
 

@@ -1,1 +1,143 @@
+//! The kernel is made to refuse in each of its ways, by meddling with a flow's socket.
 
+use std::net::{IpAddr, UdpSocket};
+use std::time::Duration;
+
+use rxe_core::link::Route;
+use rxe_core::{Slot, icrc};
+use socket2::{Domain, SockAddr, Socket, Type};
+
+use super::socket::FlowSocket;
+use super::*;
+use crate::sys;
+
+struct Bench {
+    sender: Sender,
+    peer: UdpSocket,
+    flow: Flow,
+}
+
+impl Bench {
+    fn new(address: &str) -> Self {
+        let ip: IpAddr = address.parse().unwrap();
+        let peer = UdpSocket::bind((ip, 0)).unwrap();
+        peer.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
+        let sender = Sender::new(&Settings::new(1, peer.local_addr().unwrap().port()));
+        let route = Route { source: ip.into(), destination: ip.into(), ..Route::default() };
+        Self { sender, peer, flow: Flow { route, slot: Slot(1) } }
+    }
+
+    fn socket(&mut self) -> &mut FlowSocket {
+        let place = self.sender.admit(&self.flow, 0).unwrap().unwrap();
+        &mut self.sender.pool[place].socket
+    }
+
+    /// Loopback never fills a UDP socket, so the flow gets a Unix one that this must drain.
+    fn narrow(&mut self) -> Socket {
+        let [near, far] =
+            [(); 2].map(|()| Socket::new(Domain::UNIX, Type::DGRAM.nonblocking(), None).unwrap());
+        far.bind(&SockAddr::unix("").unwrap()).unwrap();
+        near.set_send_buffer_size(4096).unwrap();
+        let socket = self.socket();
+        (socket.socket, socket.destination) = (near, far.local_addr().unwrap());
+        socket.max_segments = 1;
+        far
+    }
+
+    fn send(&mut self, slot: u16, number: u8, len: usize) -> Result<(), SendError> {
+        self.sender.send(&Flow { slot: Slot(slot), ..self.flow }, len, |packet| {
+            packet.fill(number);
+            true
+        })
+    }
+
+    /// The number and IPv4 identification of the next packet to reach the peer.
+    fn receive(&mut self) -> (u8, u16) {
+        let mut packet = [0; 2048];
+        let (len, from) = self.peer.recv_from(&mut packet).unwrap();
+        let envelope = icrc::Envelope {
+            source: self.flow.route.source,
+            destination: self.flow.route.destination,
+            source_port: from.port(),
+            destination_port: self.peer.local_addr().unwrap().port(),
+        };
+        (packet[0], icrc::Icrc::new(&envelope, len).verify(0, &mut packet[..len]).unwrap())
+    }
+}
+
+#[test]
+fn a_full_socket_keeps_order_loses_nothing_and_holds_up_no_other_flow() {
+    let mut bench = Bench::new("127.0.0.1");
+    let far = std::os::unix::net::UnixDatagram::from(bench.narrow());
+    let taken = (0..200).take_while(|&number| bench.send(1, number, 1000).is_ok()).count();
+    assert_eq!(bench.send(1, 0, 1000), Err(SendError::Busy));
+    assert!(bench.sender.has_backlog());
+
+    bench.send(2, 77, 64).unwrap();
+    bench.sender.flush();
+    assert_eq!(bench.receive(), (77, 0));
+
+    for number in 0..taken {
+        let mut packet = [0; 2048];
+        assert_eq!((far.recv(&mut packet).unwrap(), usize::from(packet[0])), (1000, number));
+        bench.sender.flush();
+    }
+    assert!(!bench.sender.has_backlog());
+    assert_eq!((bench.send(1, 0, 1000), bench.sender.errors()), (Ok(()), 0));
+}
+
+#[test]
+fn a_backlog_that_meets_a_lasting_error_is_counted_and_cleared() {
+    let mut bench = Bench::new("127.0.0.1");
+    let far = bench.narrow();
+    while bench.send(1, 0, 1000).is_ok() {}
+    drop(far);
+    bench.sender.flush();
+    assert!(!bench.sender.has_backlog());
+    assert!(bench.sender.errors() > 0);
+}
+
+#[test]
+fn a_flow_with_a_backlog_outlasts_newer_ones_in_the_pool() {
+    let mut bench = Bench::new("127.0.0.1");
+    let _far = bench.narrow();
+    while bench.send(1, 0, 1000).is_ok() {}
+    (2..).take(2 * pool::MAX_SOCKETS).for_each(|slot| bench.send(slot, 0, 16).unwrap());
+    assert_eq!(bench.sender.pool.lanes().len(), pool::MAX_SOCKETS);
+    assert_eq!((bench.send(1, 0, 1000), bench.sender.errors()), (Err(SendError::Busy), 0));
+}
+
+#[test]
+fn a_refused_batch_is_resealed_and_sent_singly() {
+    let mut bench = Bench::new("127.0.0.1");
+    // The kernel segments only for a socket that makes checksums.
+    sys::set_option(&bench.socket().socket, libc::SOL_SOCKET, libc::SO_NO_CHECK, 1).unwrap();
+    (0..5).for_each(|number| bench.send(1, number, 100).unwrap());
+    bench.sender.flush();
+    (0..5).for_each(|number| assert_eq!(bench.receive(), (number, 0)));
+    assert_eq!((bench.socket().max_segments, bench.sender.errors()), (1, 0));
+}
+
+#[test]
+fn a_kernel_that_takes_fewer_segments_still_gets_batches() {
+    let mut bench = Bench::new("127.0.0.1");
+    bench.socket().max_segments = 150;
+    (0..150).for_each(|number| bench.send(1, number, 16).unwrap());
+    bench.sender.flush();
+    (0..150).for_each(|number| assert_eq!(bench.receive(), (number, 0)));
+    assert_eq!(bench.socket().max_segments, 128);
+}
+
+#[test]
+fn a_path_that_shrinks_refuses_long_packets_and_never_fragments() {
+    let mut bench = Bench::new("::1");
+    sys::set_option(&bench.socket().socket, libc::SOL_IPV6, libc::IPV6_MTU, 1280).unwrap();
+    for (number, len) in [(1, 2000), (2, 2000), (3, 100)] {
+        bench.send(1, number, len).unwrap();
+    }
+    bench.sender.flush();
+    assert_eq!((bench.receive().0, bench.sender.errors()), (3, 2));
+    assert!(matches!(bench.send(1, 4, 2000), Err(SendError::TooLong { .. })));
+    assert_eq!(bench.send(1, 5, 1000), Ok(()));
+    assert!(bench.socket().max_segments > 1);
+}
