@@ -1,12 +1,28 @@
 //! The `rxe` command.
 
-use clap::Parser;
+mod operate;
+mod private;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
 
 /// Soft RoCE in userspace.
 #[derive(Parser)]
 #[command(name = "rxe", version)]
-struct Cli {}
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
 
-fn main() {
-    Cli::parse();
+#[derive(Subcommand)]
+enum Command {
+    #[command(flatten)]
+    Operate(operate::Command),
+}
+
+fn main() -> ExitCode {
+    match Cli::parse().command {
+        Command::Operate(command) => command.run(),
+    }
 }

@@ -59,7 +59,7 @@ impl Error {
     }
 
     /// For `map_err`: says what was being attempted.
-    pub(crate) fn io<E: Into<io::Error>>(action: &str) -> impl Fn(E) -> Self {
+    pub fn io<E: Into<io::Error>>(action: &str) -> impl Fn(E) -> Self {
         move |source| Self::Io { action: action.into(), source: source.into() }
     }
 }

@@ -24,6 +24,15 @@ pub struct Status {
     pub listeners: Vec<Listener>,
 }
 
+impl Status {
+    /// The sum over all devices.
+    pub fn counters(&self) -> Totals {
+        let mut totals = Totals::default();
+        self.devices.iter().for_each(|device| totals.add(&device.counters.0));
+        totals
+    }
+}
+
 /// A device and what has happened on it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DeviceStatus {

@@ -63,6 +63,9 @@ fn find_or_spawn(daemon: impl Fn() -> Command) -> Result<Admitted, Error> {
 
 fn spawn(mut daemon: Command, listener: UnixListener) -> io::Result<()> {
     daemon.stdin(OwnedFd::from(listener)).stdout(Stdio::null()).stderr(Stdio::null());
+    // Later programs share the daemon, and did not ask for this one's faults or capture.
+    daemon.env_remove(rxe_net::Settings::FAULT_VARIABLE);
+    daemon.env_remove(rxe_net::Settings::CAPTURE_VARIABLE);
     // The command returns as soon as it has detached. If SIGCHLD is ignored it has no status.
     match daemon.spawn()?.wait() {
         Ok(status) if !status.success() => Err(io::Error::other(status.to_string())),
