@@ -1,0 +1,1 @@
+"""Measures rxe against its baselines. Start it with bench/run."""

@@ -1,0 +1,124 @@
+"""Measures rxe and its baselines in alternating rounds, and judges the median of each ratio.
+
+The exit status is 1 if a row failed or fell below its floor.
+"""
+
+import argparse
+import json
+import os
+import platform
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from harness import Failure, Lab, become_root
+
+from .chart import chart
+from .probes import Figures
+from .report import Outcome, judge, table
+from .rows import PROBES, ROWS, Row
+from .testbed import Testbed, largest_buffer
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("bench/run", description=__doc__)
+    add = parser.add_argument
+    add("rows", nargs="*", metavar="ROW", help="a regular expression that selects rows by name")
+    add("--list", action="store_true", help="show the rows' names and stop")
+    add("--rounds", type=positive, default=5, help="default: 5")
+    add("--seconds", type=positive, default=1, help="for each measurement; default: 1")
+    add("--cpus", type=int, nargs=2, metavar="CPU", help="the server's and the client's core")
+    add("--output", type=Path, required=True, metavar="DIR", help="default: target/bench")
+    add("--no-build", action="store_true", help="use the build in $RXE_BUILD_DIR or target/release")
+    arguments = parser.parse_args()
+
+    patterns = arguments.rows or [""]
+    for pattern in patterns:
+        try:
+            if not any(re.search(pattern, row.name) for row in ROWS):
+                parser.error(f"no row matches {pattern!r}; see --list")
+        except re.error as error:
+            parser.error(f"{pattern!r}: {error}")
+    arguments.rows = [row for row in ROWS if any(re.search(p, row.name) for p in patterns)]
+    allowed = sorted(os.sched_getaffinity(0))
+    arguments.cpus = tuple(arguments.cpus or (allowed[0], allowed[-1]))
+    if len(set(arguments.cpus) & set(allowed)) < 2 and not arguments.list:
+        parser.error(f"each side needs a core of its own, out of {allowed}")
+    return arguments
+
+
+def measure(bed: Testbed, rows: Sequence[Row], count: int) -> list[dict[str, Figures]]:
+    needed = {figure.probe for row in rows for figure in (row.figure, row.baseline) if figure}
+    order = [name for name in PROBES if name in needed]
+    rounds: list[dict[str, Figures]] = [{} for _ in range(count)]
+    for number, results in enumerate(rounds, 1):
+        for name in list(order):
+            print(f"round {number}/{count}  {name:24}", end="", file=sys.stderr, flush=True)
+            try:
+                results[name] = PROBES[name](bed)
+                note = "  ".join(f"{key} {value:.4g}" for key, value in results[name].items())
+            except Failure as failure:
+                note = f"FAILED: {failure}"
+                # Its rows have failed already, and a hang would cost its timeout in every round.
+                order.remove(name)
+            print(note, file=sys.stderr)
+            bed.tidy()
+        # So that a machine that drifts favours no contender.
+        order.reverse()
+    return rounds
+
+
+def describe_machine() -> str:
+    model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.M)
+    return f"{model[1] if model else platform.machine()}, Linux {platform.release()}"
+
+
+def as_json(outcome: Outcome) -> dict[str, object]:
+    definition = ("name", "title", "target", "floor", "lower_is_better")
+    result = ("value", "values", "figure", "baseline", "verdict")
+    return {
+        **{key: getattr(outcome.row, key) for key in definition},
+        **{key: getattr(outcome, key) for key in result},
+    }
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    if arguments.list:
+        print("\n".join(f"{row.name:32}{row.title}" for row in arguments.rows))
+        return 0
+    become_root()
+    arguments.output.mkdir(parents=True, exist_ok=True)
+    os.sched_setaffinity(0, arguments.cpus)
+    with Lab() as lab:
+        bed = Testbed(lab, arguments.seconds, arguments.cpus)
+        rounds = measure(bed, arguments.rows, arguments.rounds)
+
+    outcomes = [judge(row, rounds) for row in arguments.rows]
+    machine = describe_machine()
+    caption = f"{machine}; one core a side; rounds: {len(rounds)} of {arguments.seconds} s"
+    report = {
+        "machine": machine,
+        "cpus": arguments.cpus,
+        "seconds": arguments.seconds,
+        "socket_buffer": largest_buffer(),
+        "rows": [as_json(outcome) for outcome in outcomes],
+        "rounds": rounds,
+    }
+    text = f"{caption}\n\n{table(outcomes)}"
+    (arguments.output / "results.md").write_text(text)
+    (arguments.output / "results.json").write_text(json.dumps(report, indent=1) + "\n")
+    (arguments.output / "results.svg").write_text(chart(outcomes, caption))
+    print(f"\n{text}\nWritten to {arguments.output}/results.{{md,json,svg}}")
+    return int(any(outcome.verdict in ("BELOW FLOOR", "FAILED") for outcome in outcomes))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

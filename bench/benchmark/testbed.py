@@ -1,0 +1,116 @@
+"""The places where programs are measured, each with one core for a side."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import count
+from pathlib import Path
+
+from harness import (
+    Argument,
+    GuestOptions,
+    Host,
+    Lab,
+    Machine,
+    Process,
+    binary,
+    boot,
+    rxe,
+    rxe_run,
+)
+
+# What many systems let an unprivileged socket ask for.
+SMALL_BUFFER = 208 * 1024
+
+
+def largest_buffer() -> int:
+    """The socket buffer that every contender gets: rxe's default, if the system allows it."""
+    limits = (Path(f"/proc/sys/net/core/{way}mem_max").read_text() for way in "rw")
+    return min(4 << 20, *map(int, limits))
+
+
+@dataclass(frozen=True)
+class Side:
+    machine: Machine
+    cpu: int
+    address: str
+    enter: tuple[str, ...] = ()
+    """A prefix that runs a command in this side's network namespace."""
+    on_rxe: bool = True
+    """Whether verbs programs get rxe's libraries or the system's."""
+
+    def start(self, *command: Argument) -> Process:
+        return self.machine.start(*self.enter, "taskset", "-c", self.cpu, *command)
+
+    def start_verbs(self, *command: Argument, options: tuple[Argument, ...] = ()) -> Process:
+        return self.start(*(rxe_run(*command, options=options) if self.on_rxe else command))
+
+    def start_daemon(self, netdev: str, buffer: int) -> Process:
+        daemon = self.start(binary("rxe-daemon"), "--netdev", netdev, "--socket-buffer", buffer)
+        ask = (*self.enter, *rxe("status", "--json"))
+        daemon.wait_for(lambda: self.machine.run(*ask, check=False).returncode == 0, "an answer")
+        return daemon
+
+    def wait_for_port(self, server: Process, port: int) -> None:
+        ask = (*self.enter, "ss", "-Hltn", f"sport = :{port}")
+        server.wait_for(lambda: self.machine.query(*ask), f"TCP port {port}")
+
+
+@dataclass(frozen=True)
+class Pair:
+    server: Side
+    client: Side
+    buffer: int
+
+
+class Testbed:
+    """Sets each place up when it is first needed, and keeps it for the whole run."""
+
+    def __init__(self, lab: Lab, seconds: int, cpus: tuple[int, int]) -> None:
+        self.lab = lab
+        self.seconds = seconds
+        self.cpus = cpus
+        # Below the ephemeral range, and never reused while an old socket may linger.
+        self.ports: Iterator[int] = count(10000)
+        self._pairs: dict[tuple[int, int], Pair] = {}
+        self._lasting: list[Process] = []
+
+    def veth(self, mtu: int = 1500, buffer: int | None = None) -> Pair:
+        """Two namespaces on a veth pair, with a daemon in each."""
+        buffer = buffer or largest_buffer()
+        if (mtu, buffer) not in self._pairs:
+            server, client = map(self.side, self.lab.pair(mtu), self.cpus)
+            self._lasting += (side.start_daemon("eth0", buffer) for side in (server, client))
+            self._pairs[mtu, buffer] = Pair(server, client, buffer)
+        return self._pairs[mtu, buffer]
+
+    @staticmethod
+    def side(host: Host, cpu: int) -> Side:
+        return Side(host, cpu, host.ipv4)
+
+    @cached_property
+    def guest(self) -> dict[str, Pair]:
+        """Both stacks in one emulated guest, each talking to itself at a path MTU of 1024.
+
+        Kernel rxe holds UDP port 4791, so rxe gets a network namespace to itself.
+        """
+        guest = boot(self.lab, GuestOptions(cpus=2))
+        buffer = largest_buffer()
+        setup = f"""
+            echo {buffer} | tee /proc/sys/net/core/rmem_max >/proc/sys/net/core/wmem_max
+            ip netns add rxe; ip -n rxe link set lo mtu 1500 up
+        """
+        guest.run("sh", "-ec", setup)
+        self._lasting.append(guest.qemu)
+        kernel = Side(guest, 0, guest.ipv4, on_rxe=False)
+        ours = Side(guest, 0, "127.0.0.1", enter=("nsenter", "--net=/run/netns/rxe"))
+        self._lasting.append(ours.start_daemon("lo", buffer))
+        sides = {"kernel": kernel, "rxe": ours}
+        return {stack: Pair(side, replace(side, cpu=1), buffer) for stack, side in sides.items()}
+
+    def tidy(self) -> None:
+        """End what a measurement left running, so that it cannot slow the next one."""
+        for process in self.lab.journal:
+            if process not in self._lasting:
+                process.kill()
+        self.lab.journal[:] = self._lasting
