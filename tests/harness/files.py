@@ -16,6 +16,7 @@ from pathlib import Path
 from .process import Failure, check_output
 
 ROOT = Path(__file__).resolve().parents[2]
+TARGET_DIRECTORY = ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
 SHARED = Path("/var/tmp")
 
 
@@ -58,7 +59,7 @@ def stage(source: Path) -> Path:
 
 def binary(name: str) -> Path:
     """A program that cargo built in $RXE_BUILD_DIR, which is target/debug by default."""
-    built = ROOT / os.environ.get("RXE_BUILD_DIR", "target/debug") / name
+    built = ROOT / os.environ.get("RXE_BUILD_DIR", TARGET_DIRECTORY / "debug") / name
     if not built.exists():
         raise Failure(f"{built} has not been built")
     return stage(built)
@@ -69,11 +70,11 @@ def example(name: str) -> Path:
 
 
 @cache
-def compile_c(source: Path, *arguments: str | Path, compiler: str = "cc") -> Path:
+def compile_c(source: Path, *arguments: str | Path, compiler: str = "cc", name: str = "") -> Path:
     """Build a C program against the system's rdma-core. `arguments` are more sources or flags."""
     directory = Path(tempfile.mkdtemp(prefix="c-", dir=session_directory()))
     directory.chmod(0o755)
-    program = directory / source.stem
+    program = directory / (name or source.stem)
     flags = ("-O1", "-g", "-Wall", "-Wextra", "-Werror", "-pthread", "-Wl,--as-needed")
     check_output(compiler, *flags, "-o", program, source, *arguments, "-lrdmacm", "-libverbs")
     return program

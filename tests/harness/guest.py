@@ -13,11 +13,9 @@ from .host import ROOT_USER, SEARCH_PATH
 from .kernel import LINUX_6_12, Kernel, initramfs
 from .lab import Lab, addresses
 from .machine import Machine
-from .process import Argument, Process
+from .process import Argument, Process, status_from_shell
 
 BOOT_TIMEOUT = 600
-# A shell reports death by signal N as this plus N.
-SIGNALLED = 128
 
 
 @dataclass(frozen=True)
@@ -138,7 +136,7 @@ class GuestProcess(Process):
         status = self._number(".status")
         if status is None:
             return None if self._guest.qemu.returncode is None else -signal.SIGKILL
-        return SIGNALLED - status if 0 < status - SIGNALLED < signal.SIGRTMIN else status
+        return status_from_shell(status)
 
     def send_signal(self, number: int) -> None:
         if self.returncode is None:

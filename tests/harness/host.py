@@ -1,6 +1,7 @@
 """A test host: a network namespace with no route out."""
 
 import os
+import re
 import signal
 import sys
 from collections.abc import Iterator, Mapping
@@ -109,8 +110,8 @@ class Host(Machine):
         wait_until(lambda: self.configure(show), f"{self.netdev} on {self.name}")
 
     @contextmanager
-    def dropping(self, match: str, family: str = "inet", hook: str = "input") -> Iterator[None]:
-        """Drop the RoCE packets that an nftables expression matches ("" for all).
+    def dropping(self, *matches: str, family: str = "inet", hook: str = "input") -> Iterator[None]:
+        """Drop the RoCE packets that any of some nftables expressions match ("" for all).
 
         A batch that has not been segmented yet counts as one packet.
         """
@@ -118,8 +119,9 @@ class Host(Machine):
         rules = f"""
             add table {table}
             add chain {table} roce {{ type filter hook {hook} priority 0; }}
-            add rule {table} roce udp dport {ROCE_PORT} {match} counter drop
         """
+        for match in matches:
+            rules += f"add rule {table} roce udp dport {ROCE_PORT} {match} counter drop\n"
         self.configure("nft -f -", stdin=rules)
         try:
             yield
@@ -132,10 +134,12 @@ class Host(Machine):
         with self.dropping(f"numgen random mod 100000 offset 1 <= {round(percent * 1000)}"):
             yield
 
+    def drops_by_rule(self) -> list[int]:
+        """How many packets each rule now in force has dropped."""
+        return list(map(int, re.findall(r"packets (\d+)", self.configure("nft list ruleset"))))
+
     def dropped(self) -> int:
-        """How many packets the rules now in force have dropped."""
-        words = self.configure("nft list ruleset").split()
-        return sum(int(words[at + 1]) for at, word in enumerate(words) if word == "packets")
+        return sum(self.drops_by_rule())
 
     def pids(self) -> list[int]:
         """Every process on the host, those that detached themselves included."""

@@ -19,7 +19,7 @@ LARGEST_MTU = 65000
 
 
 def addresses(number: int) -> tuple[str, str, str]:
-    """A machine's IPv4, IPv6 and MAC addresses. They go together, so no neighbour entry is stale."""
+    """A machine's IPv4, IPv6 and MAC addresses: always together, so no ARP entry is stale."""
     return f"192.0.2.{number}", f"2001:db8::{number}", f"02:00:00:00:00:{number:02x}"
 
 

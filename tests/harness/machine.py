@@ -43,9 +43,9 @@ class Machine(ABC):
         """Run a program to its end."""
         return self.start(*command, env=env).wait(timeout, check)
 
-    def query(self, *command: Argument) -> str:
+    def query(self, *command: Argument, check: bool = True) -> str:
         """The output of a command that is not worth a place in the transcript."""
-        process = self.run(*command)
+        process = self.run(*command, check=check)
         self.journal.remove(process)
         return process.stdout
 

@@ -45,6 +45,11 @@ def check_output(*command: Argument, cwd: Path | None = None, stdin: str = "") -
     return done.stdout
 
 
+def status_from_shell(status: int) -> int:
+    """A shell reports death by signal N as 128 + N, and `Process` as -N."""
+    return 128 - status if 0 < status - 128 < signal.SIGRTMIN else status
+
+
 class Process(ABC):
     """A program started on some machine, whose output goes to `log`.out and `log`.err."""
 

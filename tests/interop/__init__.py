@@ -1,0 +1,1 @@
+"""The interoperability matrix: our stack against kernel rxe, or a peer that the user names."""
