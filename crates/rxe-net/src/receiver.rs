@@ -133,3 +133,22 @@ impl AsFd for Receiver {
         self.socket.as_fd()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::net::UdpSocket;
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn an_ipv6_packet_with_no_udp_checksum_arrives() {
+        let [socket, peer] = [(); 2].map(|()| UdpSocket::bind("[::1]:0").unwrap());
+        let mut receiver = Receiver::new(socket.try_clone().unwrap()).unwrap();
+        sys::set_option(&peer, libc::SOL_UDP, libc::UDP_NO_CHECK6_TX, 1).unwrap();
+        peer.send_to(b"unchecked", socket.local_addr().unwrap()).unwrap();
+        socket.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
+        socket.peek(&mut [0]).unwrap();
+        assert_eq!(receiver.receive(|batch| assert_eq!(batch.bytes, b"unchecked")), 1);
+    }
+}
