@@ -1,0 +1,123 @@
+//! One machine: a socket with a bounded buffer, a shard and a connection manager.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use rxe_core::cm::{Device, Manager};
+use rxe_core::shard::{Shard, ShardConfig};
+use rxe_core::wire::{Deth, Headers, Opcode, Operation, Packet, Service};
+use rxe_core::{Gid, Mtu, Psn, Qpn, Slot, Time, icrc};
+
+use super::memory::Memory;
+use super::network::{Datagram, Network};
+
+/// What many systems allow an unprivileged socket.
+const RECEIVE_BUFFER: usize = 208 << 10;
+
+pub struct Host {
+    pub address: Gid,
+    pub shard: Shard,
+    pub manager: Manager,
+    /// The most that passes between a packet's arrival and the host's noticing it.
+    pub lag: Duration,
+    /// It does nothing before this, as if stopped.
+    pub asleep_until: Time,
+    pub buffer: usize,
+    /// What a packet of some length takes of the buffer.
+    pub footprint: fn(usize) -> usize,
+    pub overflows: u64,
+    socket: VecDeque<Datagram>,
+    buffered: usize,
+    pub(super) keys_drawn: u32,
+    /// Declared after the shard, so that it is freed after it.
+    pub(super) registered: Vec<Memory>,
+}
+
+impl Host {
+    pub(super) fn new(address: Gid, seed: u64) -> Self {
+        let (port_mtu, buffer) = (Mtu::B4096, RECEIVE_BUFFER);
+        let config = ShardConfig { slot: Slot(1), port_mtu, receive_buffer: buffer, seed };
+        Self {
+            address,
+            shard: Shard::new(config),
+            manager: Manager::new(seed),
+            lag: Duration::ZERO,
+            asleep_until: Time::default(),
+            buffer,
+            footprint: |len| len + 64,
+            overflows: 0,
+            socket: VecDeque::new(),
+            buffered: 0,
+            keys_drawn: 0,
+            registered: Vec::new(),
+        }
+    }
+
+    pub fn device(&self) -> Device {
+        Device { id: 0, guid: self.address.0[15].into() }
+    }
+
+    pub(super) fn enqueue(&mut self, datagram: Datagram, network: &mut Network) {
+        let footprint = (self.footprint)(datagram.bytes.len());
+        if self.buffered + footprint > self.buffer {
+            self.overflows += 1;
+            return;
+        }
+        if self.socket.is_empty() {
+            let lag = Duration::from_micros(network.random.u64(..=self.lag.as_micros() as u64));
+            self.asleep_until = self.asleep_until.max(network.now + lag);
+        }
+        self.buffered += footprint;
+        self.socket.push_back(datagram);
+    }
+
+    pub(super) fn turn(&mut self, network: &mut Network) {
+        let now = network.now;
+        if now < self.asleep_until {
+            return;
+        }
+        self.buffered = 0;
+        while let Some(datagram) = self.socket.pop_front() {
+            self.receive(datagram, now);
+        }
+        self.shard.expire(now);
+        self.shard.transmit(network, now);
+
+        self.manager.handle_timeout(now);
+        while let Some(transmit) = self.manager.poll_transmit() {
+            let opcode = Opcode::only(Service::Ud, Operation::Send);
+            let deth = Deth { qkey: 0x8001_0000, source: Qpn::CM };
+            let headers = Headers { deth, ..Headers::new(opcode, Qpn::CM, Psn::default()) };
+            network.launch(transmit.route, encode(headers, &transmit.mad));
+        }
+    }
+
+    /// Steers a packet by its queue pair number, as the kernel does.
+    pub(super) fn receive(&mut self, mut datagram: Datagram, now: Time) {
+        if datagram.bytes.get(5..8) != Some(&[0, 0, 1]) {
+            return self.shard.receive(datagram.batch(), now);
+        }
+        let (route, device) = (datagram.route, self.device());
+        for (bytes, _) in icrc::verify_batch(datagram.batch()).flatten() {
+            if let Ok(packet) = Packet::parse(bytes) {
+                self.manager.receive(now, device, route, packet.payload);
+            }
+        }
+    }
+
+    pub(super) fn next_turn(&self) -> Time {
+        if self.shard.is_ready() || !self.socket.is_empty() {
+            return self.asleep_until;
+        }
+        let manager = self.manager.poll_timeout().unwrap_or(Time::NEVER);
+        self.shard.deadline().min(manager).max(self.asleep_until)
+    }
+}
+
+/// A packet's bytes, with room for the ICRC.
+pub(super) fn encode(headers: Headers, payload: &[u8]) -> Vec<u8> {
+    let packet = Packet { headers, payload };
+    let mut bytes = vec![0; packet.wire_len()];
+    packet.encode(&mut bytes);
+    bytes
+}

@@ -1,0 +1,193 @@
+//! The wire: it loses, repeats, delays and damages packets as its seed decides.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::time::Duration;
+
+use rxe_core::icrc::{Envelope, Icrc};
+use rxe_core::link::{Batch, Flow, Link, ROCE_PORT, Route, SendError};
+use rxe_core::wire::{Headers, Operation, Packet};
+use rxe_core::{Gid, Time};
+
+const DELAY: Duration = Duration::from_micros(10);
+const SOURCE_PORT: u16 = 0xc000;
+
+/// How often each thing happens to a packet, from 0 to 1.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Faults {
+    pub loss: f64,
+    pub duplication: f64,
+    pub reordering: f64,
+    /// One bit is flipped.
+    pub corruption: f64,
+    /// The link has no room, and says so.
+    pub busy: f64,
+}
+
+/// A UDP datagram with its ICRC.
+#[derive(Clone)]
+pub struct Datagram {
+    pub route: Route,
+    pub bytes: Vec<u8>,
+}
+
+impl Datagram {
+    /// Fills in the ICRC, if there is room for one.
+    pub fn seal(route: Route, ipv4_id: u16, bytes: Vec<u8>) -> Self {
+        let mut datagram = Self { route, bytes };
+        if datagram.bytes.len() >= 16 {
+            let envelope = Envelope::from(&datagram.batch());
+            Icrc::new(&envelope, datagram.bytes.len()).seal(ipv4_id, &mut datagram.bytes);
+        }
+        datagram
+    }
+
+    pub fn batch(&mut self) -> Batch<'_> {
+        Batch {
+            route: self.route,
+            source_port: SOURCE_PORT,
+            destination_port: ROCE_PORT,
+            segment_len: self.bytes.len(),
+            bytes: &mut self.bytes,
+        }
+    }
+}
+
+/// A packet as its sender gave it to the wire.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Seen {
+    pub time: Time,
+    pub from: Gid,
+    pub headers: Headers,
+    pub payload: Vec<u8>,
+    pub bytes: Vec<u8>,
+}
+
+impl Seen {
+    pub fn operation(&self) -> Operation {
+        self.headers.opcode.operation()
+    }
+}
+
+type Filter = Box<dyn FnMut(&Headers) -> bool>;
+
+pub struct Network {
+    pub now: Time,
+    pub random: fastrand::Rng,
+    pub faults: Faults,
+    /// Hosts that are cut off, and when.
+    pub partitions: Vec<(Gid, Range<Time>)>,
+    /// Longer packets are refused.
+    pub longest_packet: usize,
+    /// Every packet sent, once a test has put a list here.
+    pub trace: Option<Vec<Seen>>,
+    doomed: Option<Filter>,
+    travelling: BTreeMap<(Time, u64), Datagram>,
+    launched: u64,
+}
+
+impl Network {
+    pub fn new(seed: u64) -> Self {
+        Self {
+            now: Time(1_000_000_000),
+            random: fastrand::Rng::with_seed(seed),
+            faults: Faults::default(),
+            partitions: Vec::new(),
+            longest_packet: usize::MAX,
+            trace: None,
+            doomed: None,
+            travelling: BTreeMap::new(),
+            launched: 0,
+        }
+    }
+
+    /// Loses the next `times` packets that `which` picks.
+    pub fn lose(&mut self, mut times: u32, which: impl Fn(&Headers) -> bool + 'static) {
+        self.doomed = Some(Box::new(move |headers| {
+            let lost = times > 0 && which(headers);
+            times -= u32::from(lost);
+            lost
+        }));
+    }
+
+    /// The packets sent since the last call. The first call starts the recording.
+    pub fn take_trace(&mut self) -> Vec<Seen> {
+        self.trace.replace(Vec::new()).unwrap_or_default()
+    }
+
+    pub fn launch(&mut self, route: Route, bytes: Vec<u8>) {
+        // A UDP socket hides this field, so the receiver must cope with any.
+        let ipv4_id = if self.chance(0.25) { self.random.u16(..) } else { 0 };
+        let datagram = Datagram::seal(route, ipv4_id, bytes);
+        let Packet { headers, payload } =
+            Packet::parse(&datagram.bytes).expect("the engine sends only valid packets");
+        if let Some(trace) = &mut self.trace {
+            let (payload, bytes) = (payload.to_vec(), datagram.bytes.clone());
+            trace.push(Seen { time: self.now, from: route.source, headers, payload, bytes });
+        }
+        let cut = |(host, when): &(Gid, Range<Time>)| {
+            [route.source, route.destination].contains(host) && when.contains(&self.now)
+        };
+        if self.partitions.iter().any(cut)
+            || self.doomed.as_mut().is_some_and(|doomed| doomed(&headers))
+            || self.chance(self.faults.loss)
+        {
+            return;
+        }
+        if self.chance(self.faults.duplication) {
+            let lateness = self.lateness();
+            self.carry(datagram.clone(), lateness);
+        }
+        let late = self.chance(self.faults.reordering).then(|| self.lateness());
+        self.carry(datagram, late.unwrap_or_default());
+    }
+
+    fn carry(&mut self, mut datagram: Datagram, lateness: Duration) {
+        if self.chance(self.faults.corruption) {
+            let bit = self.random.usize(..datagram.bytes.len() * 8);
+            datagram.bytes[bit / 8] ^= 1 << (bit % 8);
+        }
+        self.launched += 1;
+        self.travelling.insert((self.now + DELAY + lateness, self.launched), datagram);
+    }
+
+    /// From a microsecond to longer than a timeout, with each order of magnitude as likely.
+    fn lateness(&mut self) -> Duration {
+        let most = 1 << self.random.u8(1..16);
+        Duration::from_micros(self.random.u64(1..=most))
+    }
+
+    fn chance(&mut self, probability: f64) -> bool {
+        probability > 0.0 && self.random.f64() < probability
+    }
+
+    pub(super) fn next_arrival(&self) -> Time {
+        self.travelling.first_key_value().map_or(Time::NEVER, |(&(time, _), _)| time)
+    }
+
+    pub(super) fn arrival(&mut self) -> Option<Datagram> {
+        Some(self.travelling.first_entry().filter(|next| next.key().0 <= self.now)?.remove())
+    }
+}
+
+impl Link for Network {
+    fn send(
+        &mut self,
+        flow: &Flow,
+        len: usize,
+        write: impl FnOnce(&mut [u8]) -> bool,
+    ) -> Result<(), SendError> {
+        if len > self.longest_packet {
+            return Err(SendError::TooLong { path_mtu: None });
+        }
+        if self.chance(self.faults.busy) {
+            return Err(SendError::Busy);
+        }
+        // A real link's buffer holds earlier packets, so a byte left unwritten must show.
+        let mut bytes = vec![0xee; len];
+        if write(&mut bytes) {
+            self.launch(flow.route, bytes);
+        }
+        Ok(())
+    }
+}
