@@ -25,4 +25,5 @@ pub use client::{Client, ShardLease};
 pub use device::{DeviceId, DeviceInfo};
 pub use error::{Error, Refusal, describe_port_holders};
 pub use protocol::{DaemonInfo, Mode, Notice};
+pub use sys::spawn_thread;
 pub use text::Escaped;

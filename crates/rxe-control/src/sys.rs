@@ -11,7 +11,7 @@ use nix::errno::Errno;
 use nix::sys::signal::{SigSet, SigmaskHow};
 
 /// Starts a thread with every signal blocked, so that the application's handlers never run on it.
-pub(crate) fn spawn_thread<T: Send + 'static>(
+pub fn spawn_thread<T: Send + 'static>(
     name: &str,
     body: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<JoinHandle<T>> {

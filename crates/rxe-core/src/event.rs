@@ -1,6 +1,7 @@
 //! What the engine reports other than by completions.
 
 use crate::failure::Failure;
+use crate::qp::State;
 
 /// Something that happened to a queue or a queue pair.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,8 +32,8 @@ pub trait Observer: Send + Sync {
     /// An event was raised.
     fn event(&self, event: Event);
 
-    /// The queue pair is about to enter an error state. This comes before the completions.
-    fn failed(&self, _failure: &Failure) {}
+    /// The queue pair has entered an error state. This comes before the completions.
+    fn failed(&self, _failure: &Failure, _state: State) {}
 }
 
 impl<F: Fn(Event) + Send + Sync> Observer for F {

@@ -1,1 +1,32 @@
 //! Runs the protocol engine inside an application.
+//!
+//! An [`Engine`] is a process's connection to a control plane. Each device that it opens gets
+//! shards as they are needed, each driven by whichever thread posts or polls, and otherwise by a
+//! background thread. The verbs objects here are thin and untyped: `rxe-verbs` makes them safe, and
+//! `rxe-abi` gives them to C. Each keeps alive what it depends on, so any order of drops will do.
+//!
+//! This crate is internal to rxe; applications use `rxe-verbs`.
+
+mod device;
+mod driver;
+mod engine;
+mod error;
+mod events;
+mod objects;
+mod process;
+mod sys;
+
+pub use device::{MAX_KEYS, MAX_SHARDS};
+pub use driver::now;
+pub use engine::Engine;
+pub use error::Error;
+pub use events::EventQueue;
+pub use objects::*;
+pub use sys::memory::on_demand_works;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Locks a mutex even if a thread panicked while holding it, so that teardown still works.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

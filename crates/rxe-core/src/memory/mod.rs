@@ -85,7 +85,7 @@ pub struct Grant {
 impl Grant {
     /// Checks an access, and returns its offset from the start.
     #[inline]
-    fn admit(&self, pd: Pd, address: u64, length: u64, needed: Access) -> Result<u64, Denied> {
+    pub fn admit(&self, pd: Pd, address: u64, length: u64, needed: Access) -> Result<u64, Denied> {
         if pd != self.pd {
             return Err(Denied::WrongPd);
         }

@@ -330,7 +330,7 @@ impl Qp {
     fn announce(&mut self, failure: Failure, state: State, env: &mut Env) {
         env.counters.count(Counter::QpErrors);
         self.set_state(state);
-        self.identity.observer.failed(&failure);
+        self.identity.observer.failed(&failure, state);
     }
 
     fn set_state(&mut self, state: State) {

@@ -1,0 +1,217 @@
+//! A device that this process has open: its shards, and what they all need a copy of.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
+
+use rxe_control::{DeviceId, DeviceInfo};
+use rxe_core::memory::KeyTable;
+use rxe_core::qp::XrcQueue;
+use rxe_core::{Rkey, Srqn};
+use rxe_net::Settings;
+
+use crate::driver::{Background, Driver};
+use crate::objects::Listeners;
+use crate::{AsyncEvent, Engine, Error, lock};
+
+/// The most shards that a process has on one device.
+pub const MAX_SHARDS: usize = 16;
+/// The most regions and windows that a process has on one device.
+pub const MAX_KEYS: usize = 1 << 20;
+
+pub(crate) struct Device {
+    pub(crate) id: DeviceId,
+    pub(crate) engine: Arc<Engine>,
+    info: Mutex<DeviceInfo>,
+    settings: Settings,
+    shards: [OnceLock<Background>; MAX_SHARDS],
+    /// Held while a shard starts, which takes a call to the daemon.
+    starting: Mutex<()>,
+    tables: Mutex<Tables>,
+    contexts: Mutex<Vec<Weak<Listeners>>>,
+    lost: AtomicBool,
+    pub(crate) device_memory: AtomicUsize,
+}
+
+/// The originals of what every shard has a copy of.
+#[derive(Default)]
+pub(crate) struct Tables {
+    pub(crate) keys: KeyTable,
+    xrc_queues: HashMap<Srqn, XrcQueue>,
+}
+
+/// A number that a peer cannot work out from earlier ones.
+pub(crate) fn random() -> u64 {
+    static COUNT: AtomicU64 = AtomicU64::new(0);
+    // The standard hasher is SipHash under a key from the system.
+    RandomState::new().hash_one((std::process::id(), COUNT.fetch_add(1, Relaxed)))
+}
+
+impl Device {
+    pub(crate) fn new(engine: Arc<Engine>, info: DeviceInfo, settings: Settings) -> Self {
+        Self {
+            id: info.id,
+            engine,
+            info: Mutex::new(info),
+            settings,
+            shards: Default::default(),
+            starting: Mutex::default(),
+            tables: Mutex::default(),
+            contexts: Mutex::default(),
+            lost: AtomicBool::new(false),
+            device_memory: AtomicUsize::new(0),
+        }
+    }
+
+    /// Whether new objects can be made.
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        self.engine.birth.check()?;
+        if self.lost.load(SeqCst) { Err(Error::DeviceLost) } else { Ok(()) }
+    }
+
+    pub(crate) fn same_as(&self, other: &Self) -> Result<(), Error> {
+        if std::ptr::eq(self, other) { Ok(()) } else { Err(Error::DifferentDevices) }
+    }
+
+    pub(crate) fn info(&self) -> Result<MutexGuard<'_, DeviceInfo>, Error> {
+        self.check().map(|()| lock(&self.info))
+    }
+
+    /// A shard that has been started.
+    #[inline]
+    pub(crate) fn started(&self, index: usize) -> Option<&Arc<Driver>> {
+        self.shards.get(index)?.get().map(Background::driver)
+    }
+
+    pub(crate) fn drivers(&self) -> impl Iterator<Item = &Arc<Driver>> {
+        (0..MAX_SHARDS).filter_map(|index| self.started(index))
+    }
+
+    /// A shard, which is started if need be.
+    pub(crate) fn shard(&self, index: usize) -> Result<&Arc<Driver>, Error> {
+        self.check()?;
+        let _one_at_a_time = lock(&self.starting);
+        if let Some(driver) = self.started(index) {
+            return Ok(driver);
+        }
+        let lease = self.engine.client().open_shard(self.id)?;
+        let (slot, info) = (lease.slot, lock(&self.info).clone());
+        let background = Background::start(lease, &info, &self.settings, self.engine.birth)
+            .inspect_err(|_| self.engine.client().close_shard(self.id, slot))?;
+
+        let tables = lock(&self.tables);
+        let driver = self.shards[index].get_or_init(|| background).driver();
+        driver.with(|shard, _| {
+            shard.keys_mut().clone_from(&tables.keys);
+            shard.set_port_mtu(lock(&self.info).mtu());
+            for (&number, queue) in &tables.xrc_queues {
+                shard.set_xrc_queue(number, Some(queue.clone()));
+            }
+        })?;
+        // The news may have come while the shard was not listed yet.
+        self.check().inspect_err(|_| driver.lose())?;
+        Ok(driver)
+    }
+
+    pub(crate) fn tables(&self) -> Result<MutexGuard<'_, Tables>, Error> {
+        self.engine.birth.check().map(|()| lock(&self.tables))
+    }
+
+    /// Draws a key that is not in use, to be added before `tables` is unlocked.
+    pub(crate) fn draw_key(&self, tables: &Tables) -> Result<Rkey, Error> {
+        self.check()?;
+        if tables.keys.count() >= MAX_KEYS {
+            return Err(Error::Exhausted { what: "regions and windows", limit: MAX_KEYS });
+        }
+        loop {
+            // Programs use keys of all zeros and all ones to mean none.
+            let key = Rkey(random() as u32);
+            if (1..0xff_ffff).contains(&(key.0 >> 8)) && tables.keys.is_free(key) {
+                return Ok(key);
+            }
+        }
+    }
+
+    /// Changes every copy of the keys. Once this returns, no shard is using the old ones.
+    pub(crate) fn change_keys(&self, tables: &mut Tables, change: impl Fn(&mut KeyTable)) {
+        change(&mut tables.keys);
+        self.drivers().for_each(|driver| _ = driver.with(|shard, _| change(shard.keys_mut())));
+    }
+
+    pub(crate) fn add_xrc_queue(&self, queue: XrcQueue) -> Result<Srqn, Error> {
+        let mut tables = self.tables()?;
+        if tables.xrc_queues.len() >= MAX_KEYS {
+            return Err(Error::Exhausted { what: "XRC receive queues", limit: MAX_KEYS });
+        }
+        let number = loop {
+            let number = Srqn(random() as u32 & 0xff_ffff);
+            if number.0 != 0 && !tables.xrc_queues.contains_key(&number) {
+                break number;
+            }
+        };
+        for driver in self.drivers() {
+            driver.with(|shard, _| shard.set_xrc_queue(number, Some(queue.clone())))?;
+        }
+        tables.xrc_queues.insert(number, queue);
+        Ok(number)
+    }
+
+    pub(crate) fn remove_xrc_queue(&self, number: Srqn) {
+        let Ok(mut tables) = self.tables() else { return };
+        tables.xrc_queues.remove(&number);
+        self.drivers()
+            .for_each(|driver| _ = driver.with(|shard, _| shard.set_xrc_queue(number, None)));
+    }
+
+    pub(crate) fn add_context(&self, listeners: &Arc<Listeners>) -> Result<(), Error> {
+        let mut contexts = lock(&self.contexts);
+        contexts.retain(|context| context.strong_count() > 0);
+        contexts.push(Arc::downgrade(listeners));
+        self.check()
+    }
+
+    fn tell_contexts(&self, tell: impl Fn(&Listeners)) {
+        lock(&self.contexts).iter().filter_map(Weak::upgrade).for_each(|context| tell(&context));
+    }
+
+    /// Takes `now` for the truth, unless a notice has replaced `known` meanwhile.
+    pub(crate) fn catch_up(&self, known: &DeviceInfo, now: DeviceInfo) {
+        let mut info = lock(&self.info);
+        if *info == *known {
+            *info = now;
+        }
+    }
+
+    pub(crate) fn changed(&self, info: DeviceInfo, port_changed: bool, gids_changed: bool) {
+        let (up, mtu) = (info.up, info.mtu());
+        *lock(&self.info) = info;
+        self.drivers().for_each(|driver| _ = driver.with(|shard, _| shard.set_port_mtu(mtu)));
+        if port_changed {
+            let event = if up { AsyncEvent::PortActive } else { AsyncEvent::PortError };
+            self.tell_contexts(|context| context.port_event(event));
+        }
+        if gids_changed {
+            self.tell_contexts(|context| context.port_event(AsyncEvent::GidChange));
+        }
+    }
+
+    /// Flushes every queue pair, gives up the sockets, and wakes whoever waits.
+    pub(crate) fn lose(&self) {
+        if !self.lost.swap(true, SeqCst) {
+            self.drivers().for_each(|driver| driver.lose());
+            self.tell_contexts(Listeners::device_lost);
+        }
+    }
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        for background in self.shards.iter_mut().filter_map(OnceLock::take) {
+            let slot = background.driver().slot;
+            drop(background);
+            self.engine.client().close_shard(self.id, slot);
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! What the owner of a shard has, and one pass over it: receive, expire, transmit.
+
+use std::os::fd::{AsFd, AsRawFd};
+use std::thread;
+use std::time::Duration;
+
+use rxe_control::stats::StatsWriter;
+use rxe_core::Time;
+use rxe_core::link::{Flow, Link, SendError};
+use rxe_core::shard::Shard;
+use rxe_net::DataPath;
+
+use super::now;
+use crate::process;
+
+/// Timers wait until the socket is empty, but not for more than this many passes.
+const MAX_PASSES_UNTIMED: u32 = 256;
+/// How soon packets that found their socket full are offered again.
+const BACKLOG_RETRY: Duration = Duration::from_micros(100);
+/// How long a shard that is closing waits for packets that are held up.
+const LINGER: Duration = Duration::from_millis(100);
+
+pub(super) struct Owned {
+    pub(super) shard: Shard,
+    pub(super) wire: Wire,
+    pub(super) last_work: Time,
+    passes_untimed: u32,
+}
+
+/// What a pass did.
+#[derive(Clone, Copy)]
+pub(super) struct Pass {
+    pub(super) received: bool,
+    pub(super) worked: bool,
+    /// There is more to send at once.
+    pub(super) more: bool,
+}
+
+impl Owned {
+    pub(super) fn new(shard: Shard, path: DataPath) -> Self {
+        process::registry().sockets.push(path.as_fd().as_raw_fd());
+        Self { shard, wire: Wire(Some(path)), last_work: now(), passes_untimed: 0 }
+    }
+
+    #[inline]
+    pub(super) fn run(&mut self, now: Time) -> Pass {
+        let shard = &mut self.shard;
+        let received = self
+            .wire
+            .0
+            .as_mut()
+            .is_some_and(|path| path.receive(|batch, _| shard.receive(batch, now)) > 0);
+        // An acknowledgement that waits in the socket is not a silence.
+        self.passes_untimed += 1;
+        if !received || self.passes_untimed >= MAX_PASSES_UNTIMED {
+            self.passes_untimed = 0;
+            shard.expire(now);
+        }
+        let sent = self.send(now);
+        if received {
+            self.last_work = now;
+        }
+        Pass { received, worked: received || sent.worked, ..sent }
+    }
+
+    #[inline]
+    pub(super) fn send(&mut self, now: Time) -> Pass {
+        let worked = self.shard.is_ready();
+        let more = worked && self.shard.transmit(&mut self.wire, now);
+        if let Some(path) = &mut self.wire.0 {
+            path.flush(now);
+        }
+        if worked {
+            self.last_work = now;
+        }
+        Pass { received: false, worked, more }
+    }
+
+    /// When the next pass is due even if nothing arrives.
+    pub(super) fn deadline(&self, now: Time) -> Time {
+        self.shard.deadline().min(self.wire.deadline(now).unwrap_or(Time::NEVER))
+    }
+
+    /// Waits a little for the packets that a full socket or an injected delay holds up.
+    pub(super) fn linger(&mut self) {
+        let end = now() + LINGER;
+        while let Some(due) = self.wire.deadline(now()).filter(|&due| due < end) {
+            thread::sleep(due - now());
+            self.wire.0.iter_mut().for_each(|path| path.flush(now()));
+        }
+    }
+
+    #[inline]
+    pub(super) fn publish(&self, page: &StatsWriter) {
+        let Some(path) = &self.wire.0 else { return };
+        let mut counters = self.shard.counters().clone();
+        path.counters().into_iter().for_each(|(counter, total)| counters.add(counter, total));
+        page.publish(&counters);
+    }
+}
+
+/// A shard's data path, until its device is lost. After that, packets go nowhere.
+pub(crate) struct Wire(Option<DataPath>);
+
+impl Wire {
+    pub(super) fn close(&mut self) {
+        if let Some(path) = self.0.take() {
+            process::registry().sockets.retain(|&fd| fd != path.as_fd().as_raw_fd());
+        }
+    }
+
+    fn deadline(&self, now: Time) -> Option<Time> {
+        let path = self.0.as_ref()?;
+        let backlog = path.has_backlog().then(|| now + BACKLOG_RETRY);
+        backlog.into_iter().chain(path.next_deadline()).min()
+    }
+}
+
+impl Drop for Wire {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+impl Link for Wire {
+    #[inline]
+    fn send(
+        &mut self,
+        flow: &Flow,
+        len: usize,
+        write: impl FnOnce(&mut [u8]) -> bool,
+    ) -> Result<(), SendError> {
+        self.0.as_mut().map_or(Ok(()), |path| path.link().send(flow, len, write))
+    }
+}

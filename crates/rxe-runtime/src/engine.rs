@@ -1,0 +1,135 @@
+//! A process's connection to a control plane, and the devices that it has open there.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+
+use rxe_control::{Client, DeviceId, DeviceInfo, Notice};
+use rxe_net::{Faults, Settings};
+
+use crate::device::Device;
+use crate::process::{self, Birth};
+use crate::{Context, Error, lock};
+
+/// Where a client's notices go.
+type OnNotice = Box<dyn FnMut(Notice) + Send>;
+
+/// A connection to a control plane. It lasts as long as anything that was opened through it.
+pub struct Engine {
+    client: Client,
+    faults: Option<Faults>,
+    devices: Mutex<Vec<Weak<Device>>>,
+    gone: AtomicBool,
+    pub(crate) birth: Birth,
+}
+
+impl Engine {
+    /// The engine that the whole process shares. If there is none, or its daemon has gone,
+    /// `connect` makes the connection for a new one.
+    pub fn shared(
+        connect: impl FnOnce(OnNotice) -> Result<Client, rxe_control::Error>,
+    ) -> Result<Arc<Self>, Error> {
+        let usable = |engine: &Arc<Self>| !engine.is_gone();
+        let existing = process::registry().shared.upgrade();
+        if let Some(engine) = existing.filter(usable) {
+            return Ok(engine);
+        }
+        let engine = Self::new(connect, None)?;
+        // Engines are dropped only once the registry is unlocked.
+        let mut registry = process::registry();
+        let rival = registry.shared.upgrade();
+        if !rival.as_ref().is_some_and(usable) {
+            registry.shared = Arc::downgrade(&engine);
+        }
+        drop(registry);
+        Ok(rival.filter(usable).unwrap_or(engine))
+    }
+
+    /// An engine of its own. `faults` takes the place of any that the environment asks for.
+    pub fn new(
+        connect: impl FnOnce(OnNotice) -> Result<Client, rxe_control::Error>,
+        faults: Option<Faults>,
+    ) -> Result<Arc<Self>, Error> {
+        // Before the engine exists no device is open, so no notice matters.
+        let this = Arc::new(OnceLock::<Weak<Self>>::new());
+        let listener = Arc::clone(&this);
+        let client = connect(Box::new(move |notice| {
+            if let Some(engine) = listener.get().and_then(Weak::upgrade) {
+                engine.notice(notice);
+            }
+        }))?;
+        let engine = Arc::new(Self {
+            client,
+            faults,
+            devices: Mutex::default(),
+            gone: AtomicBool::new(false),
+            birth: Birth::now(),
+        });
+        this.get_or_init(|| Arc::downgrade(&engine));
+        process::registry().engines.push(Arc::downgrade(&engine));
+        Ok(engine)
+    }
+
+    /// The connection.
+    pub fn client(&self) -> &Client {
+        &self.client
+    }
+
+    /// Whether the daemon has gone.
+    pub fn is_gone(&self) -> bool {
+        self.gone.load(Relaxed)
+    }
+
+    /// The devices as they are now.
+    pub fn devices(&self) -> Result<Vec<DeviceInfo>, Error> {
+        Ok(self.client.devices()?)
+    }
+
+    /// Opens a device. All the contexts on it share its shards and keys.
+    pub fn open(self: &Arc<Self>, id: DeviceId) -> Result<Context, Error> {
+        self.birth.check()?;
+        if let Some(device) = self.device(id) {
+            return Context::new(device);
+        }
+        let describe =
+            || self.devices()?.into_iter().find(|info| info.id == id).ok_or(Error::DeviceLost);
+        let info = describe()?;
+        let mut settings = Settings::new(info.ifindex, info.udp_port).with_environment()?;
+        settings.faults = self.faults.or(settings.faults);
+        let device = Arc::new(Device::new(Arc::clone(self), info.clone(), settings));
+        {
+            let mut devices = lock(&self.devices);
+            devices.retain(|device| device.strong_count() > 0);
+            devices.push(Arc::downgrade(&device));
+        }
+        // Of two threads that got here, both use the first one's device.
+        let device = self.device(id).unwrap_or(device);
+        // A notice from just before the device was listed has been missed.
+        device.catch_up(&info, describe()?);
+        Context::new(device)
+    }
+
+    fn open_devices(&self) -> Vec<Arc<Device>> {
+        lock(&self.devices).iter().filter_map(Weak::upgrade).collect()
+    }
+
+    fn device(&self, id: DeviceId) -> Option<Arc<Device>> {
+        self.open_devices().into_iter().find(|device| device.id == id)
+    }
+
+    fn notice(&self, notice: Notice) {
+        match notice {
+            Notice::DeviceAdded(_) | Notice::Cm(..) => {}
+            Notice::DeviceChanged { device: info, port_changed, gids_changed } => {
+                if let Some(device) = self.device(info.id) {
+                    device.changed(info, port_changed, gids_changed);
+                }
+            }
+            Notice::DeviceRemoved(id) => self.device(id).iter().for_each(|device| device.lose()),
+            Notice::DaemonGone => {
+                self.gone.store(true, Relaxed);
+                self.open_devices().iter().for_each(|device| device.lose());
+            }
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! A queue of events with a descriptor that `poll` and `epoll` can watch.
+
+use std::collections::VecDeque;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Mutex;
+
+use nix::sys::eventfd::{EfdFlags, EventFd};
+
+use crate::{Error, lock, sys};
+
+/// More tokens than anyone will take, so that a closed queue stays readable.
+const ENDLESS: u64 = 1 << 62;
+
+/// Events in order. The descriptor holds one token for each, and signals afresh for each.
+///
+/// A reader first takes a token, then an event. A token whose event was withdrawn in between is
+/// simply spent.
+pub struct EventQueue<T> {
+    tokens: EventFd,
+    state: Mutex<State<T>>,
+}
+
+struct State<T> {
+    events: VecDeque<T>,
+    closed: bool,
+}
+
+impl<T> EventQueue<T> {
+    /// An empty queue, whose descriptor blocks until its user says otherwise.
+    pub fn new() -> Result<Self, Error> {
+        let tokens = EventFd::from_flags(EfdFlags::EFD_SEMAPHORE | EfdFlags::EFD_CLOEXEC)
+            .map_err(Error::io("create an event descriptor"))?;
+        Ok(Self { tokens, state: Mutex::new(State { events: VecDeque::new(), closed: false }) })
+    }
+
+    /// Adds an event.
+    pub fn push(&self, event: T) {
+        lock(&self.state).events.push_back(event);
+        // This fails only if the application has closed the descriptor.
+        _ = self.tokens.write(1);
+    }
+
+    /// How many events wait.
+    pub fn waiting(&self) -> usize {
+        lock(&self.state).events.len()
+    }
+
+    /// Wakes every reader. Once the events are taken, readers get [`Error::DeviceLost`].
+    pub fn close(&self) {
+        if !std::mem::replace(&mut lock(&self.state).closed, true) {
+            _ = self.tokens.write(ENDLESS);
+        }
+    }
+
+    /// Waits as `read` does: not at all if the descriptor is non-blocking, and only until a signal
+    /// whose handler does not ask for a restart.
+    pub fn wait(&self) -> Result<T, Error> {
+        loop {
+            self.tokens.read().map_err(Error::io("wait for an event"))?;
+            if let Some(event) = self.claim(|event| event)? {
+                return Ok(event);
+            }
+        }
+    }
+
+    /// Takes an event if there is one.
+    pub fn try_take(&self) -> Result<Option<T>, Error> {
+        while sys::try_take_token(self.as_fd()) {
+            if let Some(event) = self.claim(|event| event)? {
+                return Ok(Some(event));
+            }
+        }
+        Ok(None)
+    }
+
+    /// For a caller that has read eight bytes from the descriptor itself: gives the oldest event to
+    /// `take`, which runs before any [`retain`](Self::retain) can return. On `None`, read again.
+    pub fn claim<R>(&self, take: impl FnOnce(T) -> R) -> Result<Option<R>, Error> {
+        let mut state = lock(&self.state);
+        match state.events.pop_front() {
+            None if state.closed => Err(Error::DeviceLost),
+            event => Ok(event.map(take)),
+        }
+    }
+
+    /// Withdraws the events that `keep` rejects, and returns them.
+    pub fn retain(&self, mut keep: impl FnMut(&T) -> bool) -> VecDeque<T> {
+        let mut state = lock(&self.state);
+        if state.events.iter().all(&mut keep) {
+            return VecDeque::new();
+        }
+        let withdrawn: VecDeque<T>;
+        (state.events, withdrawn) = state.events.drain(..).partition(keep);
+        drop(state);
+        withdrawn.iter().for_each(|_| _ = sys::try_take_token(self.as_fd()));
+        withdrawn
+    }
+}
+
+impl<T> AsFd for EventQueue<T> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.tokens.as_fd()
+    }
+}

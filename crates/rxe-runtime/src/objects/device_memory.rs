@@ -1,0 +1,113 @@
+//! Device memory. A soft device has none but the host's; this lets programs that use it be tested.
+
+#![allow(unsafe_code)]
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use rxe_core::limits::Range;
+use rxe_core::memory::Access;
+
+use crate::{Context, Error, Mr, Pd, Registration};
+
+/// How many bytes of device memory a process can have on one device.
+pub const MAX_DEVICE_MEMORY: usize = 16 << 20;
+
+const WORD: usize = size_of::<AtomicU32>();
+
+/// A piece of device memory.
+pub struct DeviceMemory(Arc<Block>);
+
+pub(super) struct Block {
+    context: Context,
+    words: Box<[AtomicU32]>,
+    length: usize,
+}
+
+impl Context {
+    /// Allocates `length` zeroed bytes.
+    pub fn alloc_device_memory(&self, length: usize) -> Result<DeviceMemory, Error> {
+        self.device.check()?;
+        Range::new("the length of device memory", 1, MAX_DEVICE_MEMORY as u32)
+            .check(u32::try_from(length).unwrap_or(u32::MAX))?;
+        let take = |used: usize| Some(used + length).filter(|&used| used <= MAX_DEVICE_MEMORY);
+        self.device.device_memory.fetch_update(Relaxed, Relaxed, take).map_err(|_| {
+            Error::Exhausted { what: "bytes of device memory", limit: MAX_DEVICE_MEMORY }
+        })?;
+        let words = (0..length.div_ceil(WORD)).map(|_| AtomicU32::new(0)).collect();
+        Ok(DeviceMemory(Arc::new(Block { context: self.clone(), words, length })))
+    }
+}
+
+impl DeviceMemory {
+    /// Its length in bytes.
+    pub fn length(&self) -> usize {
+        self.0.length
+    }
+
+    /// Copies `from` in at `offset`.
+    pub fn write(&self, offset: usize, from: &[u8]) -> Result<(), Error> {
+        for (word, bytes) in self.words(offset, from.len())?.iter().zip(from.as_chunks::<WORD>().0)
+        {
+            word.store(u32::from_ne_bytes(*bytes), Release);
+        }
+        Ok(())
+    }
+
+    /// Fills `into` from `offset`.
+    pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<(), Error> {
+        for (word, bytes) in
+            self.words(offset, into.len())?.iter().zip(into.as_chunks_mut::<WORD>().0)
+        {
+            *bytes = word.load(Acquire).to_ne_bytes();
+        }
+        Ok(())
+    }
+
+    /// Registers a part, which must be zero-based.
+    pub fn register(
+        &self,
+        pd: &Pd,
+        offset: usize,
+        length: usize,
+        access: Access,
+    ) -> Result<Mr, Error> {
+        self.0.context.device.same_as(&pd.context().device)?;
+        self.check(offset, length)?;
+        if !access.contains(Access::ZERO_BASED) {
+            return Err(Error::NotZeroBased);
+        }
+        let address = self.0.words.as_ptr().expose_provenance() + offset;
+        // SAFETY: the region keeps the block alive, and the block is reached only as atomics.
+        let mut mr = unsafe {
+            pd.register(Registration { address, length, iova: 0, access, on_demand: false })
+        }?;
+        mr.block = Some(Arc::clone(&self.0));
+        Ok(mr)
+    }
+
+    /// Whether any region lies in it.
+    pub fn in_use(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+
+    fn check(&self, offset: usize, length: usize) -> Result<(), Error> {
+        let inside = offset.checked_add(length).is_some_and(|end| end <= self.0.length);
+        if inside { Ok(()) } else { Err(Error::DeviceMemoryRange) }
+    }
+
+    fn words(&self, offset: usize, length: usize) -> Result<&[AtomicU32], Error> {
+        self.check(offset, length)?;
+        if !(offset | length).is_multiple_of(WORD) {
+            return Err(Error::DeviceMemoryRange);
+        }
+        Ok(&self.0.words[offset / WORD..][..length / WORD])
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        self.context.device.device_memory.fetch_sub(self.length, Relaxed);
+    }
+}

@@ -1,0 +1,16 @@
+//! The verbs objects.
+
+mod context;
+mod cq;
+mod device_memory;
+mod memory;
+mod qp;
+mod srq;
+
+pub(crate) use context::Listeners;
+pub use context::{AsyncEvent, Context, Destination, Pd, Xrcd};
+pub use cq::{CompletionChannel, Cq, CqSpec};
+pub use device_memory::{DeviceMemory, MAX_DEVICE_MEMORY};
+pub use memory::{Mr, Mw, Registration};
+pub use qp::{Posting, Qp, QpSpec, ReceiveSpec, set_failure_hook};
+pub use srq::{Srq, SrqSpec};

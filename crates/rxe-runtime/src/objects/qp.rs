@@ -1,0 +1,398 @@
+//! Queue pairs.
+
+#![allow(unsafe_code, reason = "posting is unsafe to call, though nothing here is")]
+
+use std::sync::{Arc, Mutex, OnceLock};
+
+use rxe_control::stats::{QpRecord, StatsWriter};
+use rxe_core::event::{Event, Observer};
+use rxe_core::failure::Failure;
+use rxe_core::limits::QPS_PER_SHARD;
+use rxe_core::qp::{
+    Attributes, Changes, ModifyError, QpConfig, QpHandle, QpKind, Receives, SendCapacity, State,
+};
+use rxe_core::queue::ReceiveQueue;
+use rxe_core::shard::CreateError;
+use rxe_core::work::{Buffers, SendRequest, Sge};
+use rxe_core::{Gid, Qpn};
+
+use super::context::Domain;
+use super::cq::CqInner;
+use super::srq::SrqInner;
+use crate::driver::{Driver, now};
+use crate::{Context, Cq, Error, MAX_SHARDS, Pd, Srq, Xrcd, lock};
+
+/// Where XRC's receiving queue pairs go, which have no completion queue to follow.
+pub(super) const XRC_SHARD: usize = 0;
+
+static FAILURE_HOOK: OnceLock<fn(Qpn, &Failure)> = OnceLock::new();
+
+/// Has `hook` told whenever a queue pair fails. It runs inside the engine, so it must be brief
+/// and make no verbs call. Only the first hook of a process counts.
+pub fn set_failure_hook(hook: fn(Qpn, &Failure)) {
+    FAILURE_HOOK.get_or_init(|| hook);
+}
+
+/// What a queue pair is made of.
+#[derive(Clone, Copy)]
+pub struct QpSpec<'a> {
+    /// Any kind but [`QpKind::XrcReceive`], which [`Xrcd::create_qp`] makes.
+    pub kind: QpKind,
+    /// The size of its send queue.
+    pub capacity: SendCapacity,
+    /// Where sends complete.
+    pub send_cq: &'a Cq,
+    /// Whether every send is reported, marked or not.
+    pub signal_all: bool,
+    /// Where its receives come from.
+    pub receives: ReceiveSpec<'a>,
+    /// Its shard, in place of the vector of `send_cq`. This is what a thread domain chooses.
+    pub shard: Option<usize>,
+    /// Names it in events.
+    pub token: u64,
+}
+
+/// Where a queue pair's receives come from, and where they complete.
+#[derive(Clone, Copy)]
+#[expect(missing_docs, reason = "the variants describe their fields")]
+pub enum ReceiveSpec<'a> {
+    /// A queue of its own, for `depth` receives of `sges` buffers each.
+    Own { depth: u32, sges: u32, cq: &'a Cq },
+    /// A shared receive queue.
+    Shared { srq: &'a Srq, cq: &'a Cq },
+    /// Nowhere, for [`QpKind::XrcSend`].
+    None,
+}
+
+/// A queue pair. Once it has been dropped, the engine touches none of its buffers again.
+pub struct Qp {
+    handle: QpHandle,
+    driver: Arc<Driver>,
+    watcher: Arc<Watcher>,
+    groups: Mutex<Vec<Gid>>,
+    token: u64,
+    /// Kept so that they count as in use.
+    _queues: (Vec<Arc<CqInner>>, Option<Arc<SrqInner>>),
+    domain: Arc<Domain>,
+}
+
+/// Hears from the engine about one queue pair, and shows it on the statistics page.
+struct Watcher {
+    raise: Box<dyn Fn(Event) + Send + Sync>,
+    page: Arc<StatsWriter>,
+    known: Mutex<Known>,
+}
+
+#[derive(Default)]
+struct Known {
+    shown: Option<(Qpn, QpKind, Attributes)>,
+    failure: Option<Failure>,
+}
+
+impl Watcher {
+    fn show(&self, qpn: Qpn, kind: QpKind, attributes: Attributes) {
+        lock(&self.known).shown = Some((qpn, kind, attributes));
+        let connected = !attributes.route.destination.ip().is_unspecified();
+        let peer = connected.then_some((attributes.route.destination, attributes.peer_qpn));
+        let kind = match kind {
+            QpKind::Uc => 3,
+            QpKind::Ud => 4,
+            QpKind::XrcSend => 9,
+            QpKind::XrcReceive => 10,
+            _ => 2,
+        };
+        self.page.set_qp(qpn.index(), QpRecord { kind, state: attributes.state as u8, peer });
+    }
+}
+
+impl Observer for Watcher {
+    fn event(&self, event: Event) {
+        (self.raise)(event);
+    }
+
+    fn failed(&self, failure: &Failure, state: State) {
+        let mut known = lock(&self.known);
+        known.failure = Some(*failure);
+        let Some((qpn, kind, attributes)) = known.shown else { return };
+        drop(known);
+        self.show(qpn, kind, Attributes { state, ..attributes });
+        FAILURE_HOOK.get().inspect(|hook| hook(qpn, failure));
+    }
+}
+
+impl Pd {
+    /// Makes a queue pair, in [`State::Reset`].
+    pub fn create_qp(&self, spec: QpSpec<'_>) -> Result<Qp, Error> {
+        let device = &self.context().device;
+        let (srq, receive_cq) = match (spec.kind, spec.receives) {
+            (QpKind::XrcSend, ReceiveSpec::None) => (None, None),
+            (QpKind::XrcSend | QpKind::XrcReceive, _) | (_, ReceiveSpec::None) => {
+                return Err(Error::Queues(spec.kind));
+            }
+            (_, ReceiveSpec::Own { cq, .. }) => (None, Some(cq)),
+            (_, ReceiveSpec::Shared { srq, .. }) if srq.number().is_some() => {
+                return Err(Error::Queues(spec.kind));
+            }
+            (_, ReceiveSpec::Shared { srq, cq }) => (Some(Arc::clone(&srq.0)), Some(cq)),
+        };
+        let cqs: Vec<_> =
+            [spec.send_cq].into_iter().chain(receive_cq).map(|cq| Arc::clone(&cq.0)).collect();
+        cqs.iter().try_for_each(|cq| device.same_as(&cq.context.device))?;
+        srq.iter().try_for_each(|srq| device.same_as(&srq.pd.context.device))?;
+
+        let queue = match spec.receives {
+            ReceiveSpec::Own { depth, sges, .. } => {
+                Some(Arc::new(ReceiveQueue::new(self.0.id, depth, sges, Arc::new(|_| {}))?))
+            }
+            _ => srq.as_ref().map(|srq| Arc::clone(&srq.queue)),
+        };
+        let shared = srq.is_some();
+        let config = |observer| QpConfig {
+            kind: spec.kind,
+            pd: self.0.id,
+            capacity: spec.capacity,
+            send_cq: Some(Arc::clone(&spec.send_cq.0.queue)),
+            signal_all: spec.signal_all,
+            receives: (queue.clone().zip(receive_cq)).map(|(queue, cq)| Receives {
+                queue,
+                shared,
+                cq: Arc::clone(&cq.0.queue),
+            }),
+            observer,
+        };
+        Qp::new(
+            &self.0,
+            spec.shard.unwrap_or(spec.send_cq.0.vector),
+            spec.token,
+            (cqs, srq),
+            config,
+        )
+    }
+}
+
+impl Xrcd {
+    /// Makes a queue pair of [`QpKind::XrcReceive`].
+    pub fn create_qp(&self, token: u64) -> Result<Qp, Error> {
+        Qp::new(&self.0, XRC_SHARD, token, Default::default(), |observer| QpConfig {
+            kind: QpKind::XrcReceive,
+            pd: self.0.id,
+            capacity: SendCapacity::default(),
+            send_cq: None,
+            signal_all: false,
+            receives: None,
+            observer,
+        })
+    }
+}
+
+impl Qp {
+    /// Creates the queue pair on shard `first`, or on the next that is not full.
+    fn new(
+        domain: &Arc<Domain>,
+        first: usize,
+        token: u64,
+        queues: (Vec<Arc<CqInner>>, Option<Arc<SrqInner>>),
+        config: impl Fn(Arc<dyn Observer>) -> QpConfig,
+    ) -> Result<Self, Error> {
+        for index in (0..MAX_SHARDS).map(|step| (first % MAX_SHARDS + step) % MAX_SHARDS) {
+            let driver = Arc::clone(domain.context.device.shard(index)?);
+            let watcher = Arc::new(Watcher {
+                raise: Box::new(domain.context.raiser(token)),
+                page: Arc::clone(&driver.stats),
+                known: Mutex::default(),
+            });
+            let handle = match driver.with(|shard, _| shard.create_qp(config(watcher.clone())))? {
+                Ok(handle) => handle,
+                Err(CreateError::Size(error)) => return Err(error.into()),
+                Err(CreateError::Full) => continue,
+            };
+            watcher.show(handle.qpn(), handle.kind(), Attributes::default());
+            queues.0.iter().for_each(|cq| cq.fed_by(index));
+            let (groups, domain) = (Mutex::default(), Arc::clone(domain));
+            return Ok(Self { handle, driver, watcher, groups, token, _queues: queues, domain });
+        }
+        Err(Error::Exhausted { what: "queue pairs", limit: MAX_SHARDS * QPS_PER_SHARD })
+    }
+
+    /// Its context.
+    pub fn context(&self) -> &Context {
+        &self.domain.context
+    }
+
+    /// Its number.
+    pub fn qpn(&self) -> Qpn {
+        self.handle.qpn()
+    }
+
+    /// Its kind.
+    pub fn kind(&self) -> QpKind {
+        self.handle.kind()
+    }
+
+    /// Its state.
+    pub fn state(&self) -> State {
+        self.handle.state()
+    }
+
+    /// The size of its send queue.
+    pub fn capacity(&self) -> SendCapacity {
+        self.handle.capacity()
+    }
+
+    /// Why it last failed, if it has since it was reset.
+    pub fn failure(&self) -> Option<Failure> {
+        self.context().check_process().ok().and_then(|()| lock(&self.watcher.known).failure)
+    }
+
+    /// Changes its state and attributes. A held ACK is sent first. After a move to
+    /// [`State::Reset`] the engine touches none of the buffers that had been posted.
+    pub fn modify(&self, changes: &Changes) -> Result<(), Error> {
+        let qpn = self.qpn();
+        self.driver.with(|shard, wire| {
+            // Checked here, so that it cannot slip past the flush of a device that is being lost.
+            if !matches!(changes.state, Some(State::Reset | State::Error)) {
+                self.context().device.check()?;
+            }
+            shard.modify_qp(qpn, changes, wire, now())?;
+            if changes.state == Some(State::Reset) {
+                lock(&self.watcher.known).failure = None;
+            }
+            shard
+                .query_qp(qpn)
+                .inspect(|&(kind, attributes)| self.watcher.show(qpn, kind, attributes));
+            Ok(())
+        })?
+    }
+
+    /// Its attributes.
+    pub fn query(&self) -> Result<Attributes, Error> {
+        let found = self.driver.with(|shard, _| shard.query_qp(self.qpn()))?;
+        Ok(found.ok_or(ModifyError::UnknownQp(self.qpn()))?.1)
+    }
+
+    /// Begins a list of send requests, which goes to the engine when the result is dropped.
+    #[inline]
+    pub fn posting(&self) -> Result<Posting<'_>, Error> {
+        self.context().check_process().map(|()| Posting { qp: self, posted: 0 })
+    }
+
+    /// Adds a receive.
+    ///
+    /// # Safety
+    ///
+    /// The engine may write the buffers until the receive completes, or the queue pair is reset or
+    /// dropped, so no reference to them may exist meanwhile.
+    #[inline]
+    pub unsafe fn post_receive(&self, id: u64, sges: &[Sge]) -> Result<(), Error> {
+        self.context().check_process()?;
+        if self.handle.post_receive(id, sges)? {
+            self.driver.posted(true);
+        }
+        Ok(())
+    }
+
+    /// Has it receive what is sent to a multicast group. Asking twice changes nothing.
+    pub fn attach_multicast(&self, group: Gid) -> Result<(), Error> {
+        let device = &self.context().device;
+        device.check()?;
+        if self.kind() != QpKind::Ud {
+            return Err(Error::NotDatagram);
+        }
+        if !group.is_multicast() {
+            return Err(Error::NotMulticast(group));
+        }
+        let mut groups = lock(&self.groups);
+        if !groups.contains(&group) {
+            device.engine.client().join(device.id, self.driver.slot, group)?;
+            self.driver.with(|shard, _| shard.attach(self.qpn(), group))?;
+            groups.push(group);
+        }
+        Ok(())
+    }
+
+    /// Undoes [`attach_multicast`](Self::attach_multicast).
+    pub fn detach_multicast(&self, group: Gid) -> Result<(), Error> {
+        self.context().check_process()?;
+        let mut groups = lock(&self.groups);
+        let place =
+            groups.iter().position(|&joined| joined == group).ok_or(Error::NotAttached(group))?;
+        groups.swap_remove(place);
+        self.driver.with(|shard, _| shard.detach(self.qpn(), group))?;
+        self.leave(group);
+        Ok(())
+    }
+
+    /// Whether it is attached to any multicast group.
+    pub fn in_groups(&self) -> bool {
+        self.context().check_process().is_ok() && !lock(&self.groups).is_empty()
+    }
+
+    fn leave(&self, group: Gid) {
+        let device = &self.context().device;
+        // A daemon that cannot be told has no membership to drop.
+        _ = device.engine.client().leave(device.id, self.driver.slot, group);
+    }
+}
+
+impl Drop for Qp {
+    fn drop(&mut self) {
+        let qpn = self.qpn();
+        let destroyed = self.driver.with(|shard, wire| {
+            shard.destroy_qp(qpn, wire);
+            self.driver.stats.clear_qp(qpn.index());
+        });
+        if destroyed.is_ok() {
+            lock(&self.groups).iter().for_each(|&group| self.leave(group));
+            self.context().forget(self.token);
+        }
+    }
+}
+
+/// A list of send requests that is being posted.
+pub struct Posting<'a> {
+    qp: &'a Qp,
+    posted: u32,
+}
+
+impl Posting<'_> {
+    /// Queues a request.
+    ///
+    /// # Safety
+    ///
+    /// The engine may use registered buffers until this or a later request of the queue completes,
+    /// or the queue pair is reset or dropped. Meanwhile no mutable reference to them may exist, nor
+    /// any reference if the request fills them. Binding a window lends its bytes to the peer.
+    #[inline]
+    pub unsafe fn push(
+        &mut self,
+        request: &SendRequest,
+        buffers: Buffers<'_>,
+    ) -> Result<(), Error> {
+        self.qp.handle.post_send(request, buffers)?;
+        self.posted += 1;
+        Ok(())
+    }
+
+    /// Makes every check of [`push`](Self::push) but that for room.
+    #[inline]
+    pub fn check(&self, request: &SendRequest, buffers: Buffers<'_>) -> Result<(), Error> {
+        Ok(self.qp.handle.check_send(request, buffers).map(drop)?)
+    }
+
+    /// How many more requests fit, unless another thread posts meanwhile.
+    #[inline]
+    pub fn room(&self) -> u32 {
+        self.qp.capacity().depth.saturating_sub(self.qp.handle.outstanding_sends())
+    }
+}
+
+impl Drop for Posting<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.posted > 0 {
+            let alone = self.qp.handle.outstanding_sends() <= self.posted;
+            self.qp.handle.ring();
+            self.qp.driver.posted(alone);
+        }
+    }
+}

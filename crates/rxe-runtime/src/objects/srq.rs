@@ -1,0 +1,127 @@
+//! Shared receive queues.
+
+#![allow(unsafe_code, reason = "posting is unsafe to call, though nothing here is")]
+
+use std::sync::Arc;
+
+use rxe_core::Srqn;
+use rxe_core::limits::{QUEUE_DEPTH, Range};
+use rxe_core::qp::XrcQueue;
+use rxe_core::queue::ReceiveQueue;
+use rxe_core::work::Sge;
+
+use super::context::Domain;
+use super::cq::CqInner;
+use super::qp::XRC_SHARD;
+use crate::{Cq, Error, Pd, Xrcd};
+
+const DEPTH: Range = Range::new("a shared receive queue's depth", 1, QUEUE_DEPTH.max);
+
+/// What a shared receive queue is made of.
+#[derive(Clone, Copy)]
+pub struct SrqSpec<'a> {
+    /// How many receives fit.
+    pub depth: u32,
+    /// How many buffers each may have.
+    pub sges: u32,
+    /// For one that XRC senders name: its domain, and where its receives complete.
+    pub xrc: Option<(&'a Xrcd, &'a Cq)>,
+    /// Names it in events.
+    pub token: u64,
+}
+
+/// A shared receive queue.
+pub struct Srq(pub(super) Arc<SrqInner>);
+
+pub(super) struct SrqInner {
+    pub(super) pd: Arc<Domain>,
+    pub(super) queue: Arc<ReceiveQueue>,
+    xrc: Option<(Srqn, Arc<Domain>, Arc<CqInner>)>,
+    token: u64,
+}
+
+impl Pd {
+    /// Makes a shared receive queue.
+    pub fn create_srq(&self, spec: SrqSpec<'_>) -> Result<Srq, Error> {
+        let (context, token) = (self.context(), spec.token);
+        context.device.check()?;
+        let observer = Arc::new(context.raiser(token));
+        let queue =
+            Arc::new(ReceiveQueue::new(self.0.id, DEPTH.check(spec.depth)?, spec.sges, observer)?);
+        let xrc = spec.xrc.map(|(domain, cq)| {
+            let (domain, cq) = (&domain.0, &cq.0);
+            context.device.same_as(&domain.context.device)?;
+            context.device.same_as(&cq.context.device)?;
+            cq.fed_by(XRC_SHARD);
+            let target = XrcQueue {
+                domain: domain.id,
+                queue: Arc::clone(&queue),
+                cq: Arc::clone(&cq.queue),
+            };
+            Ok::<_, Error>((
+                context.device.add_xrc_queue(target)?,
+                Arc::clone(domain),
+                Arc::clone(cq),
+            ))
+        });
+        Ok(Srq(Arc::new(SrqInner { pd: Arc::clone(&self.0), xrc: xrc.transpose()?, queue, token })))
+    }
+}
+
+impl Srq {
+    /// Adds a receive.
+    ///
+    /// # Safety
+    ///
+    /// The engine may write the buffers until the receive completes or the queue is gone, so no
+    /// reference to them may exist meanwhile.
+    #[inline]
+    pub unsafe fn post(&self, id: u64, sges: &[Sge]) -> Result<(), Error> {
+        self.0.pd.context.check_process()?;
+        Ok(self.0.queue.post(id, sges)?)
+    }
+
+    /// Changes the depth, the low-water mark, or both; on an error, neither.
+    pub fn modify(&self, depth: Option<u32>, low_water: Option<u32>) -> Result<(), Error> {
+        self.0.pd.context.device.check()?;
+        let capacity = DEPTH.check(depth.unwrap_or(self.depth()))?;
+        Range::new("the queue's low-water mark", 0, capacity)
+            .check(low_water.unwrap_or(self.low_water()))?;
+        depth.map_or(Ok(()), |depth| self.0.queue.resize(depth))?;
+        Ok(low_water.map_or(Ok(()), |level| self.0.queue.arm(level))?)
+    }
+
+    /// How many receives fit.
+    pub fn depth(&self) -> u32 {
+        self.0.queue.capacity()
+    }
+
+    /// How many buffers each may have.
+    pub fn sges(&self) -> u32 {
+        self.0.queue.max_sges()
+    }
+
+    /// The level below which an event is raised, or 0 if none is due.
+    pub fn low_water(&self) -> u32 {
+        self.0.queue.low_water()
+    }
+
+    /// The number by which XRC senders name it.
+    pub fn number(&self) -> Option<Srqn> {
+        self.0.xrc.as_ref().map(|(number, ..)| *number)
+    }
+
+    /// Whether any queue pair takes from it.
+    pub fn in_use(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+}
+
+impl Drop for SrqInner {
+    fn drop(&mut self) {
+        if let Some((number, ..)) = self.xrc {
+            self.pd.context.device.remove_xrc_queue(number);
+        }
+        self.pd.context.forget(self.token);
+    }
+}

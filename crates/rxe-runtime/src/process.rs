@@ -1,0 +1,92 @@
+//! What must happen to every engine of the process at `fork` and at exit.
+//!
+//! A forked child has none of the threads, and must not keep the sockets: the parent's packets
+//! would be safe, but its port could not be reclaimed. So the child closes them, never drops what
+//! it inherited, and gets an error from it. It can open devices of its own.
+
+use std::cell::Cell;
+use std::os::fd::RawFd;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, MutexGuard, Once, Weak};
+use std::{mem, panic};
+
+use crate::driver::Driver;
+use crate::{Engine, Error, lock, sys};
+
+/// What the process has open. Entries whose owners are gone are swept out as new ones come.
+pub(crate) struct Registry {
+    /// The engine that [`Engine::shared`] hands out.
+    pub(crate) shared: Weak<Engine>,
+    pub(crate) engines: Vec<Weak<Engine>>,
+    pub(crate) drivers: Vec<Weak<Driver>>,
+    /// Receive sockets. They are listed only while they are open.
+    pub(crate) sockets: Vec<RawFd>,
+}
+
+static REGISTRY: Mutex<Registry> = Mutex::new(Registry {
+    shared: Weak::new(),
+    engines: Vec::new(),
+    drivers: Vec::new(),
+    sockets: Vec::new(),
+});
+static FORKS: AtomicU32 = AtomicU32::new(0);
+
+thread_local! {
+    /// The registry stays locked across `fork`, so that the child finds it whole.
+    static FORKING: Cell<Option<MutexGuard<'static, Registry>>> = const { Cell::new(None) };
+}
+
+pub(crate) fn registry() -> MutexGuard<'static, Registry> {
+    static HOOKS: Once = Once::new();
+    HOOKS.call_once(|| sys::install_hooks([before_fork, in_parent, in_child, at_exit]));
+    let mut registry = lock(&REGISTRY);
+    registry.engines.retain(|engine| engine.strong_count() > 0);
+    registry.drivers.retain(|driver| driver.strong_count() > 0);
+    registry
+}
+
+/// Tells the process that made an object from one that inherited it, with no system call.
+#[derive(Clone, Copy)]
+pub(crate) struct Birth(u32);
+
+impl Birth {
+    pub(crate) fn now() -> Self {
+        Self(FORKS.load(Relaxed))
+    }
+
+    #[inline]
+    pub(crate) fn check(self) -> Result<(), Error> {
+        if self.0 == FORKS.load(Relaxed) { Ok(()) } else { Err(rxe_control::Error::Forked.into()) }
+    }
+}
+
+extern "C" fn before_fork() {
+    _ = FORKING.try_with(|held| held.set(Some(lock(&REGISTRY))));
+}
+
+extern "C" fn in_parent() {
+    _ = FORKING.try_with(Cell::take);
+}
+
+extern "C" fn in_child() {
+    FORKS.fetch_add(1, Relaxed);
+    let Ok(Some(mut registry)) = FORKING.try_with(Cell::take) else { return };
+    registry.shared = Weak::new();
+    registry.sockets.drain(..).for_each(sys::close_abandoned);
+    registry.drivers.drain(..).for_each(|driver| mem::forget(driver.upgrade()));
+    for engine in registry.engines.drain(..).filter_map(|engine| engine.upgrade()) {
+        engine.client().abandon_after_fork();
+        mem::forget(engine);
+    }
+}
+
+/// A program may exit right after its last completion; its peers must still get their ACKs.
+extern "C" fn at_exit() {
+    _ = panic::catch_unwind(|| {
+        // A signal handler may have called `exit` in the middle of anything, so no lock is waited
+        // for without end.
+        let drivers = Driver::patiently(|| REGISTRY.try_lock().ok()).map(|all| all.drivers.clone());
+        drivers.iter().flatten().filter_map(Weak::upgrade).for_each(|driver| driver.say_goodbye());
+    });
+}
