@@ -3,6 +3,7 @@
 //! This crate is internal to rxe; applications use `rxe-verbs`.
 
 pub mod interface;
+pub mod probe;
 pub mod steering;
 
 mod capture;

@@ -1,5 +1,6 @@
 //! The commands that look into a daemon and manage it.
 
+mod doctor;
 mod link;
 mod status;
 mod table;
@@ -17,6 +18,7 @@ const NO_DAEMON: u8 = 3;
 pub enum Command {
     Status(status::Args),
     Link(link::Args),
+    Doctor(doctor::Args),
     /// Becomes a private daemon, on the listening socket that is its standard input
     #[command(name = crate::private::SUBCOMMAND, hide = true)]
     PrivateDaemon,
@@ -25,6 +27,7 @@ pub enum Command {
 impl Command {
     pub fn run(self) -> ExitCode {
         let outcome = match self {
+            Self::Doctor(args) => return args.run().unwrap_or_else(|error| report(&error)),
             Self::Status(args) => args.run(),
             Self::Link(args) => args.run(),
             Self::PrivateDaemon => rxe_control::plane::serve_private(),

@@ -1,6 +1,6 @@
 //! The control plane's own socket on a device, which receives for QP 1 and for no open slot.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use rxe_core::link::Route;
 use rxe_core::wire::Packet;
 use rxe_core::{Qpn, Slot, Time, icrc};
 use rxe_net::steering::Group;
-use rxe_net::{DataPath, Settings};
+use rxe_net::{DataPath, Settings, probe};
 use tokio::io::unix::AsyncFd;
 
 use crate::{Refusal, sys};
@@ -21,6 +21,7 @@ pub(super) struct ControlSocket {
     pub(super) path: DataPath,
     pub(super) counted: Counters,
     readiness: AsyncFd<OwnedFd>,
+    ifindex: u32,
 }
 
 impl ControlSocket {
@@ -33,6 +34,7 @@ impl ControlSocket {
             path: socket().and_then(|socket| DataPath::new(socket, &settings)).map_err(&failed)?,
             counted: Counters::default(),
             readiness: socket().and_then(sys::watch).map_err(&failed)?,
+            ifindex,
         })
     }
 
@@ -47,7 +49,10 @@ impl ControlSocket {
             return Poll::Pending;
         };
         let counted = &mut self.counted;
-        let batches = self.path.receive(|batch, _| {
+        let batches = self.path.receive(|mut batch, _| {
+            if probe::answer(self.readiness.as_fd(), self.ifindex, &mut batch) {
+                return;
+            }
             let route = batch.route;
             for verified in icrc::verify_batch(batch) {
                 let delivered = verified.and_then(|(bytes, _)| {

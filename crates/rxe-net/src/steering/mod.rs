@@ -6,7 +6,6 @@
 
 mod holder;
 mod program;
-mod sys;
 #[cfg(test)]
 mod tests;
 
@@ -19,6 +18,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 use nix::sys::socket::{setsockopt, sockopt};
 use rxe_core::{Gid, Slot};
 use socket2::{Domain, InterfaceIndexOrAddress, Socket, Type};
+
+use crate::sys::{attach_program, set_option};
 
 pub use holder::{Holder, port_holders};
 
@@ -78,10 +79,10 @@ impl Group {
         }
         let socket = self.open()?;
         socket.set_reuse_port(true)?;
-        sys::attach(&socket, libc::SO_ATTACH_FILTER, &program::filter(slot))?;
-        sys::enable(&socket, libc::SOL_SOCKET, libc::SO_LOCK_FILTER)?;
+        attach_program(&socket, libc::SO_ATTACH_FILTER, &program::filter(slot))?;
+        set_option(&socket, libc::SOL_SOCKET, libc::SO_LOCK_FILTER, 1)?;
         socket.bind(&self.address.into())?;
-        sys::attach(&self.members[0], libc::SO_ATTACH_REUSEPORT_CBPF, &program::steer(slot))?;
+        attach_program(&self.members[0], libc::SO_ATTACH_REUSEPORT_CBPF, &program::steer(slot))?;
         self.members.push(socket);
         Ok(Some(slot))
     }
@@ -137,7 +138,7 @@ impl Group {
             socket.set_only_v6(false)?;
             socket.set_multicast_all_v6(false)?;
             // Kernel rxe and adapters send a zero UDP checksum over IPv6 too.
-            sys::enable(&socket, libc::SOL_UDP, sys::UDP_NO_CHECK6_RX)?;
+            set_option(&socket, libc::SOL_UDP, libc::UDP_NO_CHECK6_RX, 1)?;
         }
         Ok(socket)
     }

@@ -66,7 +66,7 @@ fn a_reused_slot_starts_empty() {
 fn a_holder_can_change_neither_its_filter_nor_the_steering() {
     let group = group(1);
     for option in [libc::SO_ATTACH_FILTER, libc::SO_ATTACH_REUSEPORT_CBPF] {
-        let refusal = sys::attach(group.member(Slot(1)), option, &program::filter(Slot(2)));
+        let refusal = attach_program(group.member(Slot(1)), option, &program::filter(Slot(2)));
         assert_eq!(refusal.unwrap_err().raw_os_error(), Some(libc::EPERM));
     }
 }

@@ -24,6 +24,19 @@ pub(crate) fn set_option(
     check(unsafe { libc::setsockopt(fd, level, name, (&raw const value).cast(), len) }).map(drop)
 }
 
+/// Sets a socket option whose value is a classic BPF program.
+pub(crate) fn attach_program(
+    socket: &impl AsFd,
+    name: c_int,
+    code: &[libc::sock_filter],
+) -> io::Result<()> {
+    let program = libc::sock_fprog { len: code.len() as u16, filter: code.as_ptr().cast_mut() };
+    let (fd, len) = (socket.as_fd().as_raw_fd(), size_of_val(&program) as libc::socklen_t);
+    // SAFETY: the kernel only reads `program`, and the `code` that it describes, during the call.
+    check(unsafe { libc::setsockopt(fd, libc::SOL_SOCKET, name, (&raw const program).cast(), len) })
+        .map(drop)
+}
+
 /// Reads a socket option whose value is `N` integers.
 pub(crate) fn option<const N: usize>(
     socket: &impl AsFd,
