@@ -1,0 +1,1 @@
+"""System tests of the daemon and of the commands that operate it."""
