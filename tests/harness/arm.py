@@ -41,7 +41,7 @@ class Target:
             *("env", f"RUSTC={_toolchain() / 'rustc'}", f"{variable}_LINKER={self.compiler}"),
             f"{variable}_RUNNER={self.user_emulator} -L /usr/{self.gnu_triple}",
             *("cargo", command, "--locked", "--target", self.triple),
-            *("--target-dir", TARGET_DIRECTORY / "arm", *arguments),
+            *(f"--target-dir={TARGET_DIRECTORY}/arm", *arguments),
             cwd=ROOT,
         )
 

@@ -44,19 +44,19 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     roles = only.args if (only := marker("ours")) else ("client", "server")
     cells = [
         pytest.param(
-            Cell(*column, role),
-            id=f"ipv{column[0]}-mtu{column[1]}-{role}",
-            marks=[] if column == quick else [pytest.mark.full],
+            Cell(version, mtu, role),
+            id=f"ipv{version}-mtu{mtu}-{role}",
+            marks=[] if (version, mtu) == quick else [pytest.mark.full],
         )
-        for column, role in product(columns, roles)
+        for (version, mtu), role in product(columns, roles)
     ]
     metafunc.parametrize("cell", cells)
 
 
-@pytest.hookimpl(hookwrapper=True)
+@pytest.hookimpl(hookwrapper=True)  # type: ignore[untyped-decorator]
 def pytest_runtest_makereport(item: pytest.Function) -> Generator[None, Any, None]:
     report = (yield).get_result()
-    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    parameters: dict[str, Any] = item.callspec.params if hasattr(item, "callspec") else {}
     item.stash[FAILED] = item.stash.get(FAILED, False) or report.failed
     if "cell" in parameters and (report.when == "call" or not report.passed):
         row = item.function.__doc__.splitlines()[0].format(**parameters)

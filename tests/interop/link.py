@@ -89,7 +89,16 @@ class Link:
             assert "invalid data" not in process.output
 
     def rping(self) -> None:
-        common = ["rping", "-a", self.address(self.server), "-C", 10, "-S", 9000, "-V"]
+        common: list[Argument] = [
+            "rping",
+            "-a",
+            self.address(self.server),
+            "-C",
+            10,
+            "-S",
+            9000,
+            "-V",
+        ]
         client, _ = self.over_cm(CM_PORTS["rping"], [*common, "-s"], [*common, "-c", "-v"])
         assert "rdma-ping-9:" in client.stdout
 
