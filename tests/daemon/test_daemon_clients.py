@@ -17,7 +17,15 @@ from harness import (
     wait_until,
 )
 
-from .scripts import cpu_seconds, descriptors, needs_real_users, python, resident_kib, start_script
+from .scripts import (
+    cpu_seconds,
+    descriptors,
+    needs_real_users,
+    only_line,
+    python,
+    resident_kib,
+    start_script,
+)
 
 HOLD_A_SHARD = "client = Client(); slot, receiver, page = client.open_shard()\n"
 
@@ -80,7 +88,7 @@ os.pwrite(page, b"\\xff" * 4096 + bytes(random.choices([0, 0, 1, 2, 255], k=size
     for process in vandals:
         process.kill()
     wait_until_reclaimed(host)
-    assert counters(host)["resends"] == 2**64 - 1
+    assert not +counters(host)
 
 
 def test_a_clients_name_is_escaped_in_status_and_in_the_log(host):
@@ -144,13 +152,16 @@ def test_a_daemon_out_of_descriptors_refuses_without_spinning_and_recovers(host)
         try:
             while True: client.open_shard()
         except Refused: pass
-        waiting = [socket.socket(socket.AF_UNIX) for _ in range(8)]
-        for connection in waiting: connection.connect(SERVICE)
+        others = []
+        try:
+            while True: others.append(Client())
+        except Refused: pass
     """
     hog = start_script(host, exhaust)
     daemon.wait_for_output("refused: the daemon cannot .* Too many open files")
-    # With no descriptor left at all, even accepting fails.
-    host.run("prlimit", f"--pid={daemon.pid}", "--nofile=8:40")
+    assert "Too many open files" in only_line(host.run(*rxe("status"), check=False))
+    # Below this limit even the descriptor that the daemon keeps for refusing is of no use.
+    host.run("prlimit", f"--pid={daemon.pid}", "--nofile=3:40")
     start_script(host, "late = socket.socket(socket.AF_UNIX); late.connect(SERVICE)").kill()
     daemon.wait_for_output("cannot accept a client: Too many open files")
     spent = cpu_seconds(daemon)

@@ -38,6 +38,8 @@ def test_gids_state_and_mtu_follow_the_interface(pair):
     shows("link rxe0/1 state DOWN mtu 4096 netdev wire\n")
     host.configure("ip link del wire")
     shows("")
+    host.configure("ip link add wire type veth peer other")
+    shows("link rxe0/1 state DOWN mtu 1024 netdev wire\n")
 
 
 def test_an_address_that_cannot_be_a_source_yet_is_not_a_gid(pair):

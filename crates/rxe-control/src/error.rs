@@ -31,7 +31,7 @@ pub enum Error {
     Protocol,
     #[error("the rxe daemon has gone: start it again, then restart this program")]
     Gone,
-    #[error("the rxe daemon does not answer: it may be stopped or out of file descriptors")]
+    #[error("the rxe daemon does not answer: see whether it is stopped, and restart it")]
     Unresponsive,
     #[error("RDMA objects cannot be used across fork: open the device again in the child")]
     Forked,

@@ -63,7 +63,7 @@ fn opening(admission: &Admission) -> Vec<u8> {
     [&protocol::greeting()[..], &protocol::encode(admission)].concat()
 }
 
-fn refuse(shared: &Shared, stream: &UnixStream, refusal: Refusal) {
+pub(super) fn refuse(shared: &Shared, stream: &UnixStream, refusal: Refusal) {
     if shared.plane().log.allow() {
         tracing::warn!("refused a connection: {refusal}");
         shared.changed();

@@ -50,12 +50,21 @@ impl Plane {
         self.next_device.0 += 1;
         let info = device.info.clone();
         self.devices.insert(info.id, device);
+        self.stranded.retain(|old| old.name != info.name && old.netdev != info.netdev);
         log(&info, "device added");
         self.clients.notify_all(Notice::DeviceAdded(info.clone()));
         Ok(info)
     }
 
-    pub(super) fn remove_device(&mut self, id: DeviceId) {
+    pub(super) fn remove_named(&mut self, name: &str) -> Result<(), Refusal> {
+        let mut known = self.devices.values().map(|device| &device.info).chain(&self.stranded);
+        let id = known.find(|info| info.name == name).ok_or(Refusal::UnknownDevice)?.id;
+        self.stranded.retain(|info| info.id != id);
+        self.remove_device(id);
+        Ok(())
+    }
+
+    fn remove_device(&mut self, id: DeviceId) {
         self.remove_cm_device(id);
         if let Some(device) = self.devices.remove(&id) {
             tracing::info!(device = %device.info.name, "device removed");
@@ -67,7 +76,7 @@ impl Plane {
     pub(super) fn follow_interfaces(&mut self) -> io::Result<()> {
         let interfaces = Interface::all()?;
         let mut gone = Vec::new();
-        for (&id, device) in &mut self.devices {
+        for device in self.devices.values_mut() {
             let interface = interfaces.iter().find(|i| i.index == device.info.ifindex);
             match interface.map(|interface| device.update(interface)) {
                 Some(Some(notice)) => {
@@ -75,10 +84,23 @@ impl Plane {
                     self.clients.notify_all(notice);
                 }
                 Some(None) => {}
-                None => gone.push(id),
+                None => gone.push(device.info.clone()),
             }
         }
-        gone.into_iter().for_each(|id| self.remove_device(id));
+        for info in gone {
+            self.remove_device(info.id);
+            if self.mode == Mode::Service && self.stranded.len() < MAX_DEVICES {
+                self.stranded.push(info);
+            }
+        }
+        for DeviceInfo { name, netdev, .. } in self.stranded.clone() {
+            if let Some(interface) = interfaces.iter().find(|i| i.name == netdev)
+                && let Err(refusal) = self.open_device(Some(&name), interface, ROCE_PORT)
+                && self.log.allow()
+            {
+                tracing::warn!(device = %name, "cannot bring the device back: {refusal}");
+            }
+        }
         Ok(())
     }
 

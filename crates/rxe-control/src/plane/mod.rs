@@ -35,7 +35,7 @@ use self::device::Device;
 use self::throttle::Throttle;
 use crate::cm::Host;
 use crate::protocol::{Call, Message, Reply, Request};
-use crate::{DeviceId, Escaped, Mode, Refusal};
+use crate::{DeviceId, DeviceInfo, Escaped, Mode, Refusal};
 
 pub use devices::is_device_name;
 pub use private::serve_private;
@@ -63,6 +63,8 @@ struct Plane {
     socket_buffer: usize,
     devices: BTreeMap<DeviceId, Device>,
     next_device: DeviceId,
+    /// Devices whose interfaces were deleted. They come back if the interfaces do.
+    stranded: Vec<DeviceInfo>,
     clients: Clients,
     cm: Host,
     /// Limits the log lines that clients and peers can cause.
@@ -79,6 +81,7 @@ impl Plane {
             socket_buffer: settings.socket_buffer,
             devices: BTreeMap::new(),
             next_device: DeviceId(0),
+            stranded: Vec::new(),
             clients: Clients::default(),
             // The standard library keys each of these from the system's random source.
             cm: Host::new(RandomState::new().hash_one(())),
@@ -122,9 +125,7 @@ impl Plane {
             }
             Request::RemoveDevice { name } => {
                 self.clients[client].peer.require_administrator()?;
-                let device = self.devices.values().find(|device| device.info.name == name);
-                self.remove_device(device.ok_or(Refusal::UnknownDevice)?.info.id);
-                Ok(Reply::Done)
+                self.remove_named(&name).map(done)
             }
             Request::OpenShard { device } => {
                 let held: usize = self.devices.values().map(|d| d.shards.held_by(client)).sum();

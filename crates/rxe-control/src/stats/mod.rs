@@ -19,8 +19,9 @@ pub use writer::StatsWriter;
 /// The counters come first, as 64-bit words. Then comes a record for each QP index.
 const COUNTERS_LEN: usize = Counter::ALL.len() * 8;
 const RECORD_WORDS: usize = 6;
+const RECORD_LEN: usize = RECORD_WORDS * 4;
 const RECORDS: usize = 1 << Qpn::INDEX_BITS;
-const PAGE_LEN: usize = COUNTERS_LEN + RECORDS * RECORD_WORDS * 4;
+const PAGE_LEN: usize = COUNTERS_LEN + RECORDS * RECORD_LEN;
 
 /// What the page says of one queue pair.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

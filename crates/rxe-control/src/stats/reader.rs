@@ -2,13 +2,15 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
 
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::unistd::{Whence, lseek};
 
-use super::{COUNTERS_LEN, PAGE_LEN, QpRecord, RECORD_WORDS};
+use super::{COUNTERS_LEN, PAGE_LEN, QpRecord, RECORD_LEN, RECORD_WORDS};
 
 /// Reads a page through its descriptor. Unlike a mapping, that cannot fault and fills no holes.
 #[derive(Debug)]
@@ -25,27 +27,48 @@ impl StatsReader {
         Ok(Self(file))
     }
 
-    /// The counters, in the order of `Counter::ALL`.
+    /// The counters, in the order of `Counter::ALL`, or none if they cannot be true. Garbage would
+    /// otherwise spoil the device's totals for good.
     pub fn counters(&self) -> Vec<u64> {
+        // That many bytes take ten years at 100 Gb/s.
+        const IMPOSSIBLE: u64 = 1 << 62;
         let bytes = self.read(0, COUNTERS_LEN);
-        bytes.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word)).collect()
+        let values: Vec<_> = bytes.as_chunks().0.iter().map(|&w| u64::from_ne_bytes(w)).collect();
+        if values.iter().all(|&value| value < IMPOSSIBLE) { values } else { Vec::new() }
     }
 
     /// The records that make sense, each with its QP index.
     pub fn qps(&self) -> Vec<(u16, QpRecord)> {
-        let bytes = self.read(COUNTERS_LEN, PAGE_LEN - COUNTERS_LEN);
-        let records = bytes.as_chunks::<4>().0.as_chunks::<RECORD_WORDS>().0;
-        let used = (0..).zip(records).filter(|(_, words)| words[0] != [0; 4]);
-        used.filter_map(|(i, words)| {
-            Some((i, QpRecord::from_words(words.map(u32::from_ne_bytes))?))
-        })
-        .collect()
+        let (mut found, mut next) = (Vec::new(), 0);
+        while let Some(written) = self.written_records(next) {
+            next = written.end;
+            let bytes = self.read(offset_of(written.start), written.len() * RECORD_LEN);
+            let records = bytes.as_chunks::<4>().0.as_chunks::<RECORD_WORDS>().0;
+            found.extend(written.zip(records).filter_map(|(index, words)| {
+                Some((index as u16, QpRecord::from_words(words.map(u32::from_ne_bytes))?))
+            }));
+        }
+        found
+    }
+
+    /// The first run of records, from `first` on, that is not all in a hole.
+    fn written_records(&self, first: usize) -> Option<Range<usize>> {
+        let seek = |from: usize, what| Some(lseek(&self.0, from as _, what).ok()? as usize);
+        let start = seek(offset_of(first), Whence::SeekData)?;
+        let end = seek(start, Whence::SeekHole)?;
+        let start = start.saturating_sub(COUNTERS_LEN) / RECORD_LEN;
+        let end = end.saturating_sub(COUNTERS_LEN).div_ceil(RECORD_LEN);
+        Some(start..end).filter(|run| !run.is_empty())
     }
 
     fn read(&self, offset: usize, len: usize) -> Vec<u8> {
         let mut bytes = vec![0; len];
         self.0.read_exact_at(&mut bytes, offset as u64).map_or(Vec::new(), |()| bytes)
     }
+}
+
+fn offset_of(record: usize) -> usize {
+    COUNTERS_LEN + record * RECORD_LEN
 }
 
 impl AsFd for StatsReader {

@@ -30,6 +30,18 @@ fn what_is_written_is_read() {
 }
 
 #[test]
+fn records_are_found_whatever_holes_lie_between_them() {
+    let record = QpRecord { kind: 4, state: 3, peer: None };
+    for step in [1, 171, 700, 5000] {
+        let (reader, writer, _) = page();
+        let written: Vec<_> =
+            (step - 1..RECORDS).step_by(step).map(|i| (i as u16, record)).collect();
+        written.iter().for_each(|&(index, record)| writer.set_qp(index, record));
+        assert_eq!(reader.qps(), written);
+    }
+}
+
+#[test]
 fn reading_takes_no_memory() {
     let (reader, _writer, file) = page();
     assert_eq!(reader.qps(), []);
@@ -37,9 +49,10 @@ fn reading_takes_no_memory() {
 }
 
 #[test]
-fn garbage_is_not_taken_for_queue_pairs_and_the_size_is_fixed() {
+fn garbage_is_not_believed_and_the_size_is_fixed() {
     let (reader, _writer, file) = page();
     file.write_all_at(&vec![0xff; PAGE_LEN], 0).unwrap();
     assert_eq!(reader.qps(), []);
+    assert_eq!(reader.counters(), []);
     assert!(file.set_len(0).is_err() && file.set_len(2 * PAGE_LEN as u64).is_err());
 }

@@ -41,7 +41,10 @@ pub(super) fn read(path: &Path) -> Result<Options, String> {
 
 pub(super) fn parse(bytes: &[u8]) -> Result<Options, String> {
     let text = decode(bytes);
-    interpret(&text).map_err(|(offset, problem)| {
+    // Text pasted from a web page has no-break spaces.
+    let options = interpret(&text)
+        .or_else(|mistake| interpret(&text.replace('\u{a0}', " ")).map_err(|_| mistake));
+    options.map_err(|(offset, problem)| {
         let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
         format!("line {line}: {problem}")
     })

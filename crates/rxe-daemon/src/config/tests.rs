@@ -42,13 +42,14 @@ fn metrics_are_off_unless_asked_for_and_then_on_loopback() {
 #[test]
 fn ordinary_ways_of_saving_the_file_give_the_same_result() {
     let windows = format!("\u{feff}{}", SAMPLE.replace('\n', "\r\n"));
-    let savings: [Vec<u8>; 7] = [
+    let savings: [Vec<u8>; 8] = [
         windows.clone().into(),
         windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         windows.encode_utf16().flat_map(u16::to_be_bytes).collect(),
         SAMPLE.replace('\n', "\r").into(),
         SAMPLE.chars().map(|latin1| latin1 as u8).collect(),
         SAMPLE.replace('\n', " \t\n\n").trim_end().into(),
+        SAMPLE.replace(" = ", "\u{a0}=\u{a0}").into(),
         SAMPLE.replace("socket-buffer", "socket_buffer").into(),
     ];
     for saved in savings {
