@@ -9,7 +9,7 @@ use rxe_net::{Faults, Settings};
 
 use crate::device::Device;
 use crate::process::{self, Birth};
-use crate::{Context, Error, lock};
+use crate::{Context, Error, cm, lock};
 
 /// Where a client's notices go.
 type OnNotice = Box<dyn FnMut(Notice) + Send>;
@@ -20,6 +20,7 @@ pub struct Engine {
     faults: Option<Faults>,
     devices: Mutex<Vec<Weak<Device>>>,
     gone: AtomicBool,
+    pub(crate) cm: cm::Table,
     pub(crate) birth: Birth,
 }
 
@@ -63,6 +64,7 @@ impl Engine {
             faults,
             devices: Mutex::default(),
             gone: AtomicBool::new(false),
+            cm: cm::Table::default(),
             birth: Birth::now(),
         });
         this.get_or_init(|| Arc::downgrade(&engine));
@@ -113,13 +115,14 @@ impl Engine {
         lock(&self.devices).iter().filter_map(Weak::upgrade).collect()
     }
 
-    fn device(&self, id: DeviceId) -> Option<Arc<Device>> {
+    pub(crate) fn device(&self, id: DeviceId) -> Option<Arc<Device>> {
         self.open_devices().into_iter().find(|device| device.id == id)
     }
 
-    fn notice(&self, notice: Notice) {
+    fn notice(self: &Arc<Self>, notice: Notice) {
         match notice {
-            Notice::DeviceAdded(_) | Notice::Cm(..) => {}
+            Notice::DeviceAdded(_) => {}
+            Notice::Cm(id, event) => self.cm.deliver(self, id, event),
             Notice::DeviceChanged { device: info, port_changed, gids_changed } => {
                 if let Some(device) = self.device(info.id) {
                     device.changed(info, port_changed, gids_changed);
@@ -129,6 +132,7 @@ impl Engine {
             Notice::DaemonGone => {
                 self.gone.store(true, Relaxed);
                 self.open_devices().iter().for_each(|device| device.lose());
+                self.cm.lose();
             }
         }
     }

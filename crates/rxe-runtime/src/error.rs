@@ -73,6 +73,9 @@ pub enum Error {
     #[error("a region in device memory must be zero-based")]
     NotZeroBased,
 
+    #[error("{0}")]
+    Cm(&'static str),
+
     #[error("cannot {action}: {source}")]
     Io { action: &'static str, source: io::Error },
 }

@@ -7,6 +7,8 @@
 //!
 //! This crate is internal to rxe; applications use `rxe-verbs`.
 
+pub mod cm;
+
 mod device;
 mod driver;
 mod engine;

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::net::SocketAddr;
 
 use rxe_core::Time;
-use rxe_core::cm::{self, Binding, Event, Id, Manager, Path, RejectReason};
+use rxe_core::cm::{self, Binding, Event, Id, Manager, Path, PortSpace, RejectReason, Transport};
 use rxe_core::link::Route;
 
 use super::resolve::{self, Resolution};
@@ -24,10 +24,17 @@ pub(crate) struct Host {
 #[derive(Debug)]
 struct Record {
     owner: ClientId,
+    space: PortSpace,
     local: SocketAddr,
     /// The device of an ID that has not asked for a connection. The manager knows the others'.
     device: Option<DeviceId>,
     resolved: Option<(SocketAddr, Path)>,
+}
+
+impl Record {
+    fn new(owner: ClientId, space: PortSpace, local: SocketAddr) -> Self {
+        Self { owner, space, local, device: None, resolved: None }
+    }
 }
 
 impl Host {
@@ -82,12 +89,12 @@ impl Host {
         loop {
             let removal = self.removals.pop_front().map(|id| (id, Event::DeviceRemoved));
             let (id, event) = removal.or_else(|| self.manager.poll_event())?;
-            if let Event::Requested { listener, local, .. } = event {
-                match self.owner(listener).filter(|owner| self.has_room(*owner)) {
-                    Some(owner) => self.record(owner, id, local, None),
-                    None => {
+            if let Event::Requested { listener, local, ref terms, .. } = event {
+                match self.admit(listener, terms.peer.transport) {
+                    Ok((owner, space)) => self.record(id, Record::new(owner, space, local)),
+                    Err(reason) => {
                         // If the peer has given up already, there is nobody to tell.
-                        self.manager.reject(now, id, RejectReason::NO_RESOURCES, Vec::new()).ok();
+                        self.manager.reject(now, id, reason, Vec::new()).ok();
                         self.manager.destroy(now, id);
                     }
                 }
@@ -133,13 +140,28 @@ impl Host {
         let specific = !binding.address.ip().is_unspecified();
         let path = specific.then(|| resolve::own_path(devices, binding.address)).transpose()?;
         let (id, local) = self.manager.bind(binding)?;
-        self.record(client, id, local, path.map(|path| path.device.into()));
+        let device = path.map(|path| path.device.into());
+        self.record(id, Record { device, ..Record::new(client, binding.space, local) });
         Ok(Reply::Bound { id, local, path })
     }
 
-    fn record(&mut self, owner: ClientId, id: Id, local: SocketAddr, device: Option<DeviceId>) {
-        self.owned.entry(owner).or_default().insert(id);
-        self.records.insert(id, Record { owner, local, device, resolved: None });
+    /// Whose a request to `listener` becomes, or why it is refused.
+    fn admit(
+        &self,
+        listener: Id,
+        transport: Transport,
+    ) -> Result<(ClientId, PortSpace), RejectReason> {
+        let &Record { owner, space, .. } =
+            self.records.get(&listener).ok_or(RejectReason::NO_LISTENER)?;
+        if space != PortSpace::Ib && (space == PortSpace::Tcp) == (transport == Transport::Ud) {
+            return Err(RejectReason::APPLICATION);
+        }
+        if self.has_room(owner) { Ok((owner, space)) } else { Err(RejectReason::NO_RESOURCES) }
+    }
+
+    fn record(&mut self, id: Id, record: Record) {
+        self.owned.entry(record.owner).or_default().insert(id);
+        self.records.insert(id, record);
     }
 
     fn destroy(&mut self, now: Time, id: Id) {

@@ -1,7 +1,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use rxe_core::Time;
-use rxe_core::cm::{Event, PortSpace};
+use rxe_core::cm::{Event, PortSpace, Transport};
 
 use super::resolve::resolve;
 use super::*;
@@ -48,11 +48,12 @@ fn bind(
 }
 
 /// Has Alice listen and Bob ask her for a connection over loopback. Returns Bob's ID.
-fn ask(host: &mut Host) -> Id {
+fn ask(host: &mut Host, transport: Transport) -> Id {
     let listener = bind(host, ALICE, PortSpace::Tcp, at("127.0.0.1:7")).unwrap();
     serve(host, ALICE, Request::On(listener, Action::Listen { backlog: 0 })).unwrap();
     let id = bind(host, BOB, PortSpace::Tcp, at("0.0.0.0:0")).unwrap();
-    let connect = Action::Connect { offer: Offer::default(), traffic_class: 0, ack_timeout: 14 };
+    let offer = Offer { transport, ..Offer::default() };
+    let connect = Action::Connect { offer, traffic_class: 0, ack_timeout: 14 };
     for action in [Action::Resolve(at("127.0.0.1:7")), connect] {
         serve(host, BOB, Request::On(id, action)).unwrap();
     }
@@ -96,7 +97,7 @@ fn an_address_that_no_device_has_cannot_be_bound() {
 #[test]
 fn one_client_cannot_reach_the_ids_of_another() {
     let mut host = Host::new(1);
-    let id = ask(&mut host);
+    let id = ask(&mut host, Transport::Rc);
     for action in [Action::Destroy, Action::Disconnect, Action::Listen { backlog: 1 }] {
         let outcome = serve(&mut host, ALICE, Request::On(id, action));
         assert_eq!(outcome, Err(cm::Error::UnknownId.into()));
@@ -105,9 +106,16 @@ fn one_client_cannot_reach_the_ids_of_another() {
 }
 
 #[test]
+fn a_connected_service_is_not_asked_for_a_datagram_one() {
+    let mut host = Host::new(1);
+    ask(&mut host, Transport::Ud);
+    assert!(matches!(settle(&mut host)[..], [(BOB, Event::NotFound { status: 2, .. })]));
+}
+
+#[test]
 fn a_departed_client_leaves_nothing_and_its_peers_are_told() {
     let mut host = Host::new(1);
-    ask(&mut host);
+    ask(&mut host, Transport::Rc);
     settle(&mut host);
     host.remove_client(NOW, ALICE);
     assert!(matches!(settle(&mut host)[..], [(BOB, Event::Rejected { .. })]));
@@ -121,7 +129,7 @@ fn a_client_at_its_limit_gets_no_more_ids_and_others_still_do() {
     for port in 1..=u16::MAX {
         bind(&mut host, ALICE, PortSpace::Udp, ([0; 4], port).into()).unwrap();
     }
-    ask(&mut host);
+    ask(&mut host, Transport::Rc);
     assert_eq!(bind(&mut host, ALICE, PortSpace::Ib, at("[::]:0")), Err(Refusal::TooManyIds));
     let told = settle(&mut host);
     assert!(matches!(

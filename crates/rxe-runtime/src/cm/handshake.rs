@@ -1,0 +1,124 @@
+//! Making and ending a connection, with the queue pair kept in step.
+//!
+//! Each step takes the queue pair, or none if the application moves its own by [`Id::changes`].
+
+use rxe_control::cm::Action;
+use rxe_core::cm::mad::room;
+use rxe_core::cm::{self, Offer, Path, RejectReason, Terms, Transport};
+use rxe_core::limits::READ_DEPTH;
+use rxe_core::qp::{self, Changes};
+
+use super::id::{Role, State};
+use super::{Event, Id};
+use crate::{Error, Qp};
+
+impl Id {
+    /// Asks the resolved peer for a connection, or for its datagram service.
+    pub fn connect(&self, offer: Offer) -> Result<(), Error> {
+        let mut state = self.state()?;
+        if state.addresses.peer.is_none() || state.role != Role::Undecided {
+            return Err(Error::Cm("connecting needs a resolved address, and works once"));
+        }
+        READ_DEPTH.check(offer.responder_resources.max(offer.initiator_depth))?;
+        let traffic_class = state.options.traffic_class;
+        let ack_timeout = state.options.ack_timeout.unwrap_or(Path::ACK_TIMEOUT);
+        self.call(&state, Action::Connect { offer, traffic_class, ack_timeout })?;
+        state.role = Role::Active;
+        Ok(())
+    }
+
+    /// Makes the queue pair ready, and then accepts the request.
+    pub fn accept(&self, offer: Offer, qp: Option<&Qp>) -> Result<(), Error> {
+        let mut state = self.state()?;
+        let Some(terms) = state.terms.as_ref().filter(|_| state.role == Role::Passive) else {
+            return Err(Error::Cm("the identifier did not come with a request"));
+        };
+        let qp = qp.filter(|_| terms.peer.transport != Transport::Ud);
+        let depths = (offer.responder_resources, offer.initiator_depth);
+        READ_DEPTH.check(depths.0.max(depths.1))?;
+        // Checked ahead of the control plane, so that the call can be made again with less.
+        if offer.private_data.len() > room::REPLY.into() {
+            return Err(Error::Cm("a reply carries at most 196 bytes of private data"));
+        }
+        state.depths = depths;
+        qp.map_or(Ok(()), |qp| state.make_ready(qp))?;
+        self.call(&state, Action::Accept(offer)).map(drop).inspect_err(|_| _ = fail(qp))
+    }
+
+    /// Refuses the request, or the reply.
+    pub fn reject(&self, reason: RejectReason, private_data: &[u8]) -> Result<(), Error> {
+        self.call(&*self.state()?, Action::Reject(reason, private_data.into())).map(drop)
+    }
+
+    /// Says that the application's own queue pair is ready, or on the passive side that data has
+    /// arrived on it.
+    pub fn establish(&self) -> Result<(), Error> {
+        self.call(&*self.state()?, Action::Establish).map(drop)
+    }
+
+    /// Flushes the queue pair and ends the connection, or agrees to the peer's ending it.
+    pub fn disconnect(&self, qp: Option<&Qp>) -> Result<(), Error> {
+        let state = self.state()?;
+        if !matches!(state.role, Role::Active | Role::Passive) {
+            return Err(Error::Cm("the identifier has no connection"));
+        }
+        // An acknowledgement that has arrived should complete its send, and not see it flushed.
+        self.drain(&state);
+        fail(qp)?;
+        self.tell(&state, Action::Disconnect)
+    }
+
+    /// Does what an event of this ID's calls for, and returns what to tell the application.
+    pub fn absorb(&self, event: Event, qp: Option<&Qp>) -> Result<Event, Error> {
+        let mut state = self.state()?;
+        match event {
+            Event::Requested(ref request) => _ = request.tell(&*request.state()?, Action::Take),
+            Event::Remote(cm::Event::Accepted(terms)) => {
+                state.agree(terms.clone());
+                return Ok(match qp.map(|qp| self.complete(&state, qp)) {
+                    None => Event::Remote(cm::Event::Accepted(terms)),
+                    Some(Ok(())) => Event::Connected(terms),
+                    Some(Err(error)) => Event::ConnectError(error),
+                });
+            }
+            Event::Remote(cm::Event::Rejected { .. } | cm::Event::Unreachable) => {
+                _ = fail(qp.filter(|qp| qp.kind() != qp::QpKind::Ud));
+            }
+            // The news came by another way than the peer's last packets, and may have passed them.
+            Event::Remote(cm::Event::Disconnected { .. }) => self.drain(&state),
+            Event::Joined(membership) => return Ok(state.attach(membership, qp)),
+            _ => {}
+        }
+        Ok(event)
+    }
+
+    /// Makes the active side's queue pair ready, and tells the peer how that went.
+    fn complete(&self, state: &State, qp: &Qp) -> Result<(), Error> {
+        state.make_ready(qp).inspect_err(|_| {
+            _ = fail(Some(qp));
+            _ = self.tell(state, Action::Reject(RejectReason::APPLICATION, Vec::new()));
+        })?;
+        self.tell(state, Action::Establish)
+    }
+
+    fn drain(&self, state: &State) {
+        let device = state.addresses.path.and_then(|path| self.engine.device(path.device.into()));
+        // A lost device has nothing left to drain.
+        device.iter().flat_map(|device| device.drivers()).for_each(|driver| _ = driver.drain());
+    }
+}
+
+impl State {
+    /// Takes the peer's terms, and as deep a queue of READs each way as it asks for.
+    pub(super) fn agree(&mut self, terms: Terms) {
+        let most = READ_DEPTH.max as u8;
+        let Offer { initiator_depth, responder_resources, .. } = terms.peer;
+        self.depths = (initiator_depth.min(most), responder_resources.min(most));
+        self.terms = Some(terms);
+    }
+}
+
+fn fail(qp: Option<&Qp>) -> Result<(), Error> {
+    let failed = Changes { state: Some(qp::State::Error), ..Changes::default() };
+    qp.filter(|qp| qp.state() != qp::State::Reset).map_or(Ok(()), |qp| qp.modify(&failed))
+}

@@ -1,0 +1,17 @@
+//! An application's side of the connection manager.
+//!
+//! The protocol runs in the control plane. Here an [`Id`] asks it to listen, connect and
+//! disconnect, and moves a queue pair through its states in step. Events wait on a [`Channel`];
+//! whoever takes one passes it through [`Id::absorb`] before acting on it.
+
+mod channel;
+mod handshake;
+mod id;
+mod multicast;
+mod table;
+mod transitions;
+
+pub use channel::{Channel, Delivery, Event, Receipt};
+pub use id::{Addresses, Id, Options};
+pub use multicast::Membership;
+pub(crate) use table::Table;

@@ -1,0 +1,60 @@
+//! Brings the control plane's news to the ID that it concerns.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, Weak};
+
+use rxe_core::cm;
+
+use super::channel::{Inbox, Queue};
+use super::{Event, Id};
+use crate::{Engine, lock};
+
+/// An engine's IDs and channels.
+#[derive(Default)]
+pub(crate) struct Table {
+    inboxes: Mutex<HashMap<cm::Id, Arc<Inbox>>>,
+    channels: Mutex<Vec<Weak<Queue>>>,
+}
+
+impl Table {
+    pub(crate) fn deliver(&self, engine: &Arc<Engine>, id: cm::Id, event: cm::Event) {
+        let (id, event) = match event {
+            cm::Event::Requested { listener, local, peer, terms } => {
+                let request = Id::requested(engine, id, local, peer, terms);
+                (listener, Event::Requested(Box::new(request)))
+            }
+            event => (id, Event::Remote(event)),
+        };
+        // A request for a listener that has gone is dropped here, which refuses it.
+        let inbox = lock(&self.inboxes).get(&id).cloned();
+        if let Some(inbox) = inbox {
+            inbox.push(event);
+        }
+    }
+
+    /// Tells every ID that its device has gone with the daemon, and wakes every reader.
+    pub(crate) fn lose(&self) {
+        let inboxes: Vec<_> = lock(&self.inboxes).values().cloned().collect();
+        inboxes.iter().for_each(|inbox| inbox.push(Event::Remote(cm::Event::DeviceRemoved)));
+        lock(&self.channels).iter().filter_map(Weak::upgrade).for_each(|queue| queue.close());
+    }
+
+    pub(super) fn add_channel(&self, queue: &Arc<Queue>) {
+        let mut channels = lock(&self.channels);
+        // Sweeping only before the list would grow keeps the cost of a channel constant.
+        if channels.len() == channels.capacity() {
+            channels.retain(|queue| queue.strong_count() > 0);
+            let live = channels.len();
+            channels.reserve(live);
+        }
+        channels.push(Arc::downgrade(queue));
+    }
+
+    pub(super) fn insert(&self, id: cm::Id, inbox: &Arc<Inbox>) {
+        lock(&self.inboxes).insert(id, Arc::clone(inbox));
+    }
+
+    pub(super) fn remove(&self, id: cm::Id) {
+        lock(&self.inboxes).remove(&id);
+    }
+}
