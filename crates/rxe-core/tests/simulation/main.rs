@@ -4,6 +4,7 @@
 
 #![allow(dead_code, unused_imports)]
 
+mod arbitrary;
 mod model;
 mod rig;
 mod seeds;

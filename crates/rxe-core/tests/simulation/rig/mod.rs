@@ -12,7 +12,7 @@ use std::time::Duration;
 pub use end::{End, Log, PD, QKEY, Spec, attributes, changes, request};
 pub use host::Host;
 pub use memory::{Memory, REGION_ACCESS};
-pub use network::{Faults, Network, Seen};
+pub use network::{Datagram, Faults, Network, Seen};
 use rxe_core::counters::Counter;
 use rxe_core::link::Route;
 use rxe_core::{Gid, Time};
