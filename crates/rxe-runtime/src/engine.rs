@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use rxe_control::{Client, DeviceId, DeviceInfo, Notice};
-use rxe_net::{Faults, Settings};
+use rxe_net::{Capture, Faults, Settings};
 
 use crate::device::Device;
 use crate::process::{self, Birth};
@@ -18,6 +18,7 @@ type OnNotice = Box<dyn FnMut(Notice) + Send>;
 pub struct Engine {
     client: Client,
     faults: Option<Faults>,
+    capture: Option<Capture>,
     devices: Mutex<Vec<Weak<Device>>>,
     gone: AtomicBool,
     pub(crate) cm: cm::Table,
@@ -35,7 +36,7 @@ impl Engine {
         if let Some(engine) = existing.filter(usable) {
             return Ok(engine);
         }
-        let engine = Self::new(connect, None)?;
+        let engine = Self::new(connect, None, None)?;
         // Engines are dropped only once the registry is unlocked.
         let mut registry = process::registry();
         let rival = registry.shared.upgrade();
@@ -46,10 +47,11 @@ impl Engine {
         Ok(rival.filter(usable).unwrap_or(engine))
     }
 
-    /// An engine of its own. `faults` takes the place of any that the environment asks for.
+    /// An engine of its own. `faults` and `capture` take the place of the environment's.
     pub fn new(
         connect: impl FnOnce(OnNotice) -> Result<Client, rxe_control::Error>,
         faults: Option<Faults>,
+        capture: Option<Capture>,
     ) -> Result<Arc<Self>, Error> {
         // Before the engine exists no device is open, so no notice matters.
         let this = Arc::new(OnceLock::<Weak<Self>>::new());
@@ -62,6 +64,7 @@ impl Engine {
         let engine = Arc::new(Self {
             client,
             faults,
+            capture,
             devices: Mutex::default(),
             gone: AtomicBool::new(false),
             cm: cm::Table::default(),
@@ -98,6 +101,7 @@ impl Engine {
         let info = describe()?;
         let mut settings = Settings::new(info.ifindex, info.udp_port).with_environment()?;
         settings.faults = self.faults.or(settings.faults);
+        settings.capture = self.capture.clone().or(settings.capture);
         let device = Arc::new(Device::new(Arc::clone(self), info.clone(), settings));
         {
             let mut devices = lock(&self.devices);

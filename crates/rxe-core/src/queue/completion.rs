@@ -54,6 +54,12 @@ impl CompletionQueue {
         self.entries.len() == 0
     }
 
+    /// Whether a completion has found no room.
+    #[inline]
+    pub fn has_overflowed(&self) -> bool {
+        self.overflowed.load(Relaxed)
+    }
+
     /// Changes the capacity, and keeps the entries.
     pub fn resize(&self, capacity: u32) -> Result<(), SizeError> {
         self.entries.resize(limits::CQ_ENTRIES.check(capacity)?)

@@ -96,6 +96,17 @@ impl Cq {
         &self.0.context
     }
 
+    /// Whether a [`poll`](Self::poll) has anything to report. If no completion waits, the calling
+    /// thread runs the protocol first.
+    #[inline]
+    pub fn is_ready(&self) -> Result<bool, Error> {
+        self.0.context.check_process()?;
+        if self.0.queue.is_empty() {
+            self.0.drivers().for_each(Driver::poll);
+        }
+        Ok(!self.0.queue.is_empty() || self.0.queue.has_overflowed())
+    }
+
     /// Passes up to `max` completions to `take`, and returns how many. If none waits, the calling
     /// thread runs the protocol first.
     #[inline]

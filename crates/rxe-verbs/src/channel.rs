@@ -1,0 +1,70 @@
+//! Completion channels.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+use crate::event::{self, Deadline};
+use crate::{Cq, Device, Error, ObjectId, Result};
+
+/// Lets one thread sleep on many completion queues, or on those and other descriptors.
+///
+/// A queue that has been [armed](Cq::arm) announces its next completion here, once. The channel's
+/// descriptor is readable while an announcement waits. For a single queue, [`Cq::wait`] is simpler.
+///
+/// ```
+/// # use rxe_verbs::*;
+/// # fn main() -> Result<()> {
+/// # let device = Device::open()?;
+/// # let pd = device.create_pd()?;
+/// let channel = device.create_channel()?;
+/// let cq = channel.create_cq(16)?;
+/// # let qp = pd.create_qp(QpKind::Rc, &cq)?;
+/// # qp.post_receive(0, pd.create_buffer(64)?)?;
+/// cq.arm(Arm::Any)?;
+/// # qp.abort()?;
+/// assert_eq!(channel.wait(None)?, cq.id());
+/// // Arm before polling, so that nothing can slip in between.
+/// cq.arm(Arm::Any)?;
+/// while let Some(completion) = cq.poll()? {
+///     println!("{completion:?}");
+/// }
+/// # Ok(()) }
+/// ```
+pub struct CompletionChannel {
+    pub(crate) inner: rxe_runtime::CompletionChannel,
+    pub(crate) device: Device,
+}
+
+crate::debug_with!(CompletionChannel);
+
+impl Device {
+    /// Makes a completion channel.
+    pub fn create_channel(&self) -> Result<CompletionChannel> {
+        let inner = self.context.create_channel().map_err(Error::runtime)?;
+        Ok(CompletionChannel { inner, device: self.clone() })
+    }
+}
+
+impl CompletionChannel {
+    /// Makes a queue for `capacity` completions that announces them here.
+    pub fn create_cq(&self, capacity: u32) -> Result<Cq> {
+        Cq::new(self, capacity)
+    }
+
+    /// Takes an announcement if one waits, and says which queue made it.
+    pub fn poll(&self) -> Result<Option<ObjectId>> {
+        self.device.context.check_process().map_err(Error::runtime)?;
+        Ok(self.inner.events().try_take().map_err(Error::runtime)?.map(ObjectId))
+    }
+
+    /// Waits for an announcement, for at most `timeout` unless that is `None`.
+    pub fn wait(&self, timeout: impl Into<Option<Duration>>) -> Result<ObjectId> {
+        event::wait(self.as_fd(), Deadline::after(timeout.into()), || self.poll())
+    }
+}
+
+impl AsFd for CompletionChannel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.inner.events().as_fd()
+    }
+}

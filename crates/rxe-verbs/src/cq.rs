@@ -1,0 +1,147 @@
+//! Completion queues.
+
+use std::os::fd::AsFd;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use rxe_runtime::{self as runtime, CqSpec};
+
+use crate::event::{self, Deadline};
+use crate::ledger::{Ledger, Ticket};
+use crate::{
+    Arm, Completion, CompletionChannel, Device, Error, ObjectId, Qpn, Result, Status, lock,
+};
+
+/// A completion queue: where finished work is reported, and its buffers come back.
+///
+/// It must have room for all the work that can be outstanding, or it overflows and its queue pairs
+/// fail.
+pub struct Cq {
+    pub(crate) inner: runtime::Cq,
+    pub(crate) sources: Arc<Mutex<Sources>>,
+    /// What [`wait`](Self::wait) sleeps on. A queue on the program's own channel has none.
+    pub(crate) channel: Option<CompletionChannel>,
+    sleepers: AtomicUsize,
+    id: ObjectId,
+}
+
+crate::debug_with!(Cq: id, capacity);
+
+/// What reports to a completion queue. A completion is taken and settled under one hold of this
+/// lock, so that the ledgers hear of completions in the engine's order.
+#[derive(Default)]
+pub(crate) struct Sources {
+    pub(crate) ledgers: FxHashMap<u64, Weak<Mutex<Ledger>>>,
+    /// For asking why they failed.
+    pub(crate) qps: FxHashMap<Qpn, Weak<runtime::Qp>>,
+}
+
+impl Sources {
+    /// Adds the ledger of a shared receive queue, whose completions outlive any one queue pair.
+    pub(crate) fn add_shared(&mut self, ledger: &Arc<Mutex<Ledger>>) {
+        if self.ledgers.len() == self.ledgers.capacity() {
+            self.ledgers.retain(|_, ledger| ledger.strong_count() > 0);
+        }
+        self.ledgers.insert(lock(ledger).number(), Arc::downgrade(ledger));
+    }
+
+    /// Returns nothing for work whose queue has since been reset or dropped.
+    #[inline]
+    fn settle(&self, done: &rxe_core::completion::Completion) -> Option<Completion> {
+        let ticket = Ticket(done.id);
+        let ledger = self.ledgers.get(&ticket.ledger())?.upgrade()?;
+        let (entry, unsignaled) = lock(&ledger).settle(ticket)?;
+        let failure = match done.status {
+            Status::Success => None,
+            _ => self.qps.get(&done.qpn).and_then(Weak::upgrade).and_then(|qp| qp.failure()),
+        };
+        Some(Completion::new(done, entry, unsignaled, failure))
+    }
+}
+
+impl Device {
+    /// Makes a queue for `capacity` completions, from 1 to 4,194,304.
+    pub fn create_cq(&self, capacity: u32) -> Result<Cq> {
+        let channel = self.create_channel()?;
+        let cq = Cq::new(&channel, capacity)?;
+        Ok(Cq { channel: Some(channel), ..cq })
+    }
+}
+
+impl Cq {
+    pub(crate) fn new(channel: &CompletionChannel, capacity: u32) -> Result<Self> {
+        let id = ObjectId::new();
+        let spec = CqSpec { capacity, channel: Some(&channel.inner), vector: 0, token: id.0 };
+        let inner = channel.device.context.create_cq(spec).map_err(Error::runtime)?;
+        Ok(Self { inner, sources: Arc::default(), channel: None, sleepers: 0.into(), id })
+    }
+
+    /// Its name in events and announcements.
+    pub fn id(&self) -> ObjectId {
+        self.id
+    }
+
+    /// Takes the oldest completion, if there is one. Polling an empty queue runs the protocol on
+    /// the calling thread, which makes this the way to the lowest latency.
+    #[inline]
+    pub fn poll(&self) -> Result<Option<Completion>> {
+        while self.inner.is_ready().map_err(Error::runtime)? {
+            let (sources, mut found) = (lock(&self.sources), None);
+            self.inner.poll(1, |done| found = sources.settle(&done)).map_err(Error::runtime)?;
+            if found.is_some() {
+                return Ok(found);
+            }
+        }
+        Ok(None)
+    }
+
+    /// Sleeps until there is a completion, for at most `timeout` unless that is `None`.
+    ///
+    /// A queue that was made by a [`CompletionChannel`] is waited for through that.
+    pub fn wait(&self, timeout: impl Into<Option<Duration>>) -> Result<Completion> {
+        let channel = self.own_channel()?;
+        if let Some(completion) = self.poll()? {
+            return Ok(completion);
+        }
+        self.sleepers.fetch_add(1, SeqCst);
+        let deadline = Deadline::after(timeout.into());
+        let outcome = event::wait(channel.as_fd(), deadline, || self.arm_and_poll(channel));
+        // This thread may have used up the announcement that another one armed the queue for.
+        if self.sleepers.fetch_sub(1, SeqCst) > 1 {
+            channel.inner.events().push(self.id.0);
+        }
+        outcome
+    }
+
+    pub(crate) fn own_channel(&self) -> Result<&CompletionChannel> {
+        let text = "the queue belongs to a completion channel: wait on that";
+        self.channel.as_ref().ok_or_else(|| Error::invalid(text))
+    }
+
+    /// The last look before sleeping. After `None`, the next completion makes `channel` readable.
+    pub(crate) fn arm_and_poll(&self, channel: &CompletionChannel) -> Result<Option<Completion>> {
+        let open =
+            std::iter::from_fn(|| channel.poll().transpose()).try_for_each(|id| id.map(drop));
+        self.arm(Arm::Any)?;
+        // The flushed work of a lost device comes before the news of it.
+        self.poll()?.map_or(open.map(|()| None), |completion| Ok(Some(completion)))
+    }
+
+    /// Asks for one announcement on its [`CompletionChannel`], for a completion added from now on.
+    pub fn arm(&self, arm: Arm) -> Result<()> {
+        self.inner.arm(arm).map_err(Error::runtime)
+    }
+
+    /// How many completions fit.
+    pub fn capacity(&self) -> u32 {
+        self.inner.capacity()
+    }
+
+    /// Changes the capacity, and keeps what is queued.
+    pub fn resize(&self, capacity: u32) -> Result<()> {
+        self.inner.resize(capacity).map_err(Error::runtime)
+    }
+}

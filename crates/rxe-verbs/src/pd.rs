@@ -1,0 +1,31 @@
+//! Protection domains.
+
+use std::sync::Arc;
+
+use crate::{Device, Error, ObjectId, Result};
+
+/// A protection domain: memory works only with the queue pairs of the same one.
+///
+/// Clones are the same domain.
+#[derive(Clone)]
+pub struct Pd {
+    pub(crate) inner: Arc<rxe_runtime::Pd>,
+    pub(crate) id: ObjectId,
+}
+
+crate::debug_with!(Pd);
+
+impl Device {
+    /// Makes a protection domain.
+    pub fn create_pd(&self) -> Result<Pd> {
+        let inner = self.context.alloc_pd().map_err(Error::runtime)?;
+        Ok(Pd { inner: Arc::new(inner), id: ObjectId::new() })
+    }
+}
+
+impl Pd {
+    /// Its device.
+    pub fn device(&self) -> Device {
+        Device::new(self.inner.context().clone())
+    }
+}

@@ -1,0 +1,164 @@
+//! Queue pairs.
+
+mod builder;
+mod connect;
+mod post;
+
+use std::mem;
+use std::sync::{Arc, Mutex};
+
+pub use builder::QpBuilder;
+pub use connect::{ConnectOptions, Endpoint};
+pub(crate) use post::post_receive;
+use rxe_core::qp::Changes;
+
+use crate::cq::Sources;
+use crate::ledger::Ledger;
+use crate::{Buffers, Error, ErrorKind, Gid, ObjectId, QpKind, Qpn, Result, State, Status, lock};
+
+/// A queue pair: one end of a connection, or a datagram socket.
+///
+/// Any number of threads may post to it. Dropping it stops its work at once, frees that work's
+/// buffers, and withdraws its completions; [`reset`](Self::reset) returns the buffers instead.
+pub struct Qp {
+    /// Only [`reset`](Self::reset) may move this to [`State::Reset`].
+    pub(crate) inner: Arc<rxe_runtime::Qp>,
+    sends: Queue,
+    receives: Queue,
+    /// Keeps the receives of a shared queue that is dropped first.
+    _srq: Option<Arc<Mutex<Ledger>>>,
+    draws_on_srq: bool,
+    endpoint: Endpoint,
+    gid_index: usize,
+    qkey: u32,
+    pd: ObjectId,
+    id: ObjectId,
+}
+
+crate::debug_with!(Qp: id, kind, qpn, state);
+
+/// The outstanding work of one of the two queues, and where it completes.
+struct Queue {
+    ledger: Arc<Mutex<Ledger>>,
+    sources: Arc<Mutex<Sources>>,
+    depth: u32,
+}
+
+impl Qp {
+    /// Its name in events.
+    pub fn id(&self) -> ObjectId {
+        self.id
+    }
+
+    /// Its number.
+    pub fn qpn(&self) -> Qpn {
+        self.inner.qpn()
+    }
+
+    /// Its kind.
+    pub fn kind(&self) -> QpKind {
+        self.inner.kind()
+    }
+
+    /// Its state.
+    pub fn state(&self) -> State {
+        self.inner.state()
+    }
+
+    /// Fails if the queue pair is in an error state, with an error that says why.
+    pub fn check(&self) -> Result<()> {
+        if !matches!(self.state(), State::Error | State::SendError) {
+            return Ok(());
+        }
+        let (status, text) = match self.inner.failure() {
+            Some(failure) => (failure.status(), failure.to_string()),
+            None => {
+                self.inner.context().info().map_err(Error::runtime)?;
+                (Status::Flushed, "it was aborted or disconnected".into())
+            }
+        };
+        let text = format!("queue pair {} has failed: {text}", self.qpn());
+        Err(Error::new(ErrorKind::Failed(status), text))
+    }
+
+    /// Lets the messages that have begun finish, and starts no more until [`resume`](Self::resume).
+    /// [`Event::Drained`](crate::Event::Drained) says when they have.
+    pub fn drain(&self) -> Result<()> {
+        self.modify(State::Drain, Changes { notify_drained: Some(true), ..Changes::default() })
+    }
+
+    /// Sends again, after a drain or after a failed send on an unreliable queue pair.
+    pub fn resume(&self) -> Result<()> {
+        self.modify(State::ReadyToSend, Changes::default())
+    }
+
+    /// Enters the error state: all work, and any posted later, completes as [`Status::Flushed`].
+    pub fn abort(&self) -> Result<()> {
+        self.modify(State::Error, Changes::default())
+    }
+
+    /// Makes the queue pair as it was when built, and returns the buffers of all work whose
+    /// completions have not been taken: first the sends', then the receives'. Those completions are
+    /// withdrawn.
+    pub fn reset(&self) -> Result<Buffers> {
+        self.inner.context().check_process().map_err(Error::runtime)?;
+        self.release_shared_receive();
+        let queues = [&self.sends, &self.receives];
+        let mut ledgers = [Ledger::ordered()?, Ledger::ordered()?];
+        for (queue, ledger) in queues.iter().zip(&ledgers) {
+            lock(&queue.sources).ledgers.insert(ledger.number(), Arc::downgrade(&queue.ledger));
+        }
+        let outcome = {
+            // With both held no post is under way, so the engine forgets just what they list.
+            let held = queues.map(|queue| lock(&queue.ledger));
+            self.modify(State::Reset, Changes::default()).map(|()| {
+                held.into_iter()
+                    .zip(&mut ledgers)
+                    .for_each(|(mut old, new)| mem::swap(&mut *old, new));
+            })
+        };
+        for (queue, ledger) in queues.iter().zip(&ledgers) {
+            lock(&queue.sources).ledgers.remove(&ledger.number());
+        }
+        // Only a lost device or a rival reset can refuse this, and neither should cost the buffers.
+        _ = self.prepare();
+        outcome.map(|()| ledgers.into_iter().flat_map(Ledger::into_buffers).collect())
+    }
+
+    /// Has a datagram queue pair receive what is sent to a multicast group.
+    pub fn join_multicast(&self, group: impl Into<Gid>) -> Result<()> {
+        self.inner.attach_multicast(group.into()).map_err(Error::runtime)
+    }
+
+    /// Undoes [`join_multicast`](Self::join_multicast).
+    pub fn leave_multicast(&self, group: impl Into<Gid>) -> Result<()> {
+        self.inner.detach_multicast(group.into()).map_err(Error::runtime)
+    }
+
+    fn modify(&self, state: State, changes: Changes) -> Result<()> {
+        self.inner.modify(&Changes { state: Some(state), ..changes }).map_err(Error::runtime)
+    }
+
+    /// A receive that was taken from a shared queue for half a message would be lost in a reset.
+    /// Flushing hands it back through its completion queue.
+    fn release_shared_receive(&self) {
+        if self.draws_on_srq {
+            _ = self.abort();
+        }
+    }
+}
+
+impl Drop for Qp {
+    fn drop(&mut self) {
+        // In a forked child, the locks may be held by threads that are not there.
+        if self.inner.context().check_process().is_err() {
+            return;
+        }
+        self.release_shared_receive();
+        for queue in [&self.sends, &self.receives] {
+            let mut sources = lock(&queue.sources);
+            sources.ledgers.remove(&lock(&queue.ledger).number());
+            sources.qps.remove(&self.qpn());
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! Posting work, and entering its buffers in the ledgers.
+
+#![allow(unsafe_code)]
+
+use std::sync::Mutex;
+
+use rxe_core::work::{Buffers, SendRequest, Sge};
+use rxe_runtime::Posting;
+
+use crate::ledger::{Entry, Ledger, Ticket};
+use crate::memory::Extent;
+use crate::request::{List, Memory};
+use crate::{Error, Local, ObjectId, PostError, Qp, Request, Result, lock};
+
+impl Qp {
+    /// Adds a request to the send queue.
+    ///
+    /// A buffer cannot be touched while the engine has it:
+    ///
+    /// ```compile_fail,E0382
+    /// # use rxe_verbs::*;
+    /// # fn misuse(qp: Qp, mut buffer: Buffer) -> Result<()> {
+    /// qp.post(Request::send(buffer))?;
+    /// buffer[0] = 1;
+    /// # Ok(()) }
+    /// ```
+    #[inline]
+    pub fn post(&self, request: Request<'_>) -> Result<(), PostError> {
+        self.post_all([request])
+    }
+
+    /// Adds requests to the send queue, so that they can share system calls. It stops at the first
+    /// that is refused; pass an iterator by reference to keep the rest.
+    #[inline]
+    pub fn post_all<'a>(
+        &self,
+        requests: impl IntoIterator<Item = Request<'a>>,
+    ) -> Result<(), PostError> {
+        let (mut posting, mut list) = (self.inner.posting(), List::default());
+        for request in requests {
+            match &mut posting {
+                Ok(posting) => self.push(posting, request, &mut list)?,
+                Err(_) => {
+                    return Err(refused(Error::runtime(rxe_control::Error::Forked), request.local));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn push(
+        &self,
+        posting: &mut Posting<'_>,
+        request: Request<'_>,
+        list: &mut List,
+    ) -> Result<(), PostError> {
+        let Request { id, work, flags, target, local, flaw } = request;
+        let list = match flaw {
+            Some(flaw) => Err(Error::invalid(flaw)),
+            None => local.list(self.pd, Extent::Len, list),
+        };
+        let inline;
+        let buffers = match (list, &local.0) {
+            (Err(error), _) => return Err(refused(error, local)),
+            (Ok(_), &Memory::Inline(bytes)) => {
+                inline = [bytes];
+                Buffers::Inline(&inline)
+            }
+            (Ok(list), _) => Buffers::Registered(list),
+        };
+        let entry = Entry { id, buffers: local.into_buffers() };
+        lock(&self.sends.ledger).enter(entry, self.sends.depth, |ticket| {
+            // SAFETY: the ledger keeps the buffers until this or a later request completes, or the
+            // queue pair is reset; its lock makes its order the queue's. No reference to the bytes
+            // of a span can exist, and only spans can be bound to windows.
+            unsafe { posting.push(&SendRequest { id: ticket.0, work, flags, target }, buffers) }
+        })
+    }
+
+    /// Adds a receive, whose completion will repeat `id`. It can fill a buffer's whole capacity.
+    ///
+    /// A datagram's payload follows [`Sender::HEADER_LEN`](crate::Sender::HEADER_LEN) bytes of
+    /// network header.
+    #[inline]
+    pub fn post_receive<'a>(&self, id: u64, into: impl Into<Local<'a>>) -> Result<(), PostError> {
+        let (queue, into) = (&self.receives, into.into());
+        if let Err(error) = self.inner.context().check_process() {
+            return Err(refused(Error::runtime(error), into));
+        }
+        post_receive(&queue.ledger, self.pd, queue.depth, id, into, |ticket, list| {
+            // SAFETY: the ledger keeps the buffers until this receive completes, or the queue pair
+            // is reset. No reference to the bytes of a span can exist.
+            unsafe { self.inner.post_receive(ticket.0, list) }
+        })
+    }
+}
+
+/// Has `post` give a receive to the engine, and enters it in `ledger`.
+#[inline]
+pub(crate) fn post_receive(
+    ledger: &Mutex<Ledger>,
+    pd: ObjectId,
+    depth: u32,
+    id: u64,
+    into: Local<'_>,
+    post: impl FnOnce(Ticket, &[Sge]) -> Result<(), rxe_runtime::Error>,
+) -> Result<(), PostError> {
+    let mut list = List::default();
+    match into.list(pd, Extent::Capacity, &mut list) {
+        Ok(list) => {
+            let entry = Entry { id, buffers: into.into_buffers() };
+            lock(ledger).enter(entry, depth, |ticket| post(ticket, list))
+        }
+        Err(error) => Err(refused(error, into)),
+    }
+}
+
+#[cold]
+fn refused(error: Error, local: Local<'_>) -> PostError {
+    PostError { error, buffers: local.into_buffers() }
+}
