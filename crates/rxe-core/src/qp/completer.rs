@@ -27,7 +27,9 @@ impl Requester {
             Syndrome::Rnr(_) | Syndrome::Nak(_) => operation == Operation::Ack,
             Syndrome::Reserved(_) => false,
         };
-        let Some(seq) = self.outstanding(response.headers.psn).filter(|_| meaningful) else {
+        let psn = response.headers.psn;
+        let seq = self.outstanding(psn).or_else(|| self.refused_read(psn, syndrome));
+        let Some(seq) = seq.filter(|_| meaningful) else {
             env.counters.count(Counter::StrayResponse);
             return Ok(());
         };
@@ -76,6 +78,19 @@ impl Requester {
     pub(super) fn outstanding(&self, psn: Psn) -> Option<u64> {
         let seq = self.at.unacked + u64::from(psn.since(self.at.psn(self.at.unacked)));
         (seq < self.at.sent).then_some(seq)
+    }
+
+    /// Kernel rxe reports a fault part-way through a READ under the PSN of the request, whose first
+    /// responses are done with. That stands for the response that is awaited.
+    #[cold]
+    fn refused_read(&self, psn: Psn, syndrome: Syndrome) -> Option<u64> {
+        let (wqe, awaited) = (self.queue.queue_head()?.value, self.at.unacked);
+        let answered = u64::from(self.at.psn(awaited).since(psn));
+        (matches!(syndrome, Syndrome::Nak(nak) if nak != Nak::Sequence)
+            && matches!(wqe.request.work, Work::Read { .. })
+            && awaited < self.at.sent
+            && wqe.first + answered <= awaited)
+            .then_some(awaited)
     }
 
     /// How far behind the queue's head the request is that an outstanding packet belongs to.
