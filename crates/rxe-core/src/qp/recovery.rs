@@ -43,6 +43,9 @@ pub(super) struct Recovery {
     pub(super) missing: Option<u64>,
     /// Whether the next packet is sent alone.
     pub(super) careful: bool,
+    /// Whether a busy link cut a burst short, before the packet that would have asked for an ACK.
+    /// No answer may come until one more is sent, so that one waits for neither window nor answer.
+    pub(super) cut_short: bool,
     /// While above 0, nothing follows a packet that may be refused until it has been accepted.
     wary: u8,
     /// Nothing is sent until this packet is acknowledged.
@@ -70,7 +73,7 @@ pub(super) struct Recovery {
 impl Recovery {
     #[inline]
     pub(super) fn holds_back(&self) -> bool {
-        self.gate.is_some() || self.paused_until.is_some() || self.stalled
+        self.gate.is_some() || self.paused_until.is_some() || (self.stalled && !self.cut_short)
     }
 
     #[inline]

@@ -137,6 +137,8 @@ impl Requester {
             ready && (env.peers.get(peer).turn() == Some(index) || self.recovery.careful);
         if our_turn {
             ready = self.burst(env.peers.get(peer).quantum(), qp, env, link);
+        } else if ready && self.recovery.cut_short {
+            ready = self.burst(1, qp, env, link);
         }
         if self.at.in_line && (our_turn || !ready) {
             env.peers.get(peer).leave(index);
@@ -159,6 +161,7 @@ impl Requester {
     ) -> bool {
         let mtu = packet_size(qp);
         let (began, mut charge) = (self.at.cursor, 0);
+        let was_cut_short = std::mem::take(&mut self.recovery.cut_short);
         let mut ready = true;
         while ready && budget > 0 {
             let (entry, seq) = (self.at.cursor_entry, self.at.cursor);
@@ -169,6 +172,8 @@ impl Requester {
             let stop = self.recovery.stops_after(|| wqe.value.claims_receive(seq));
 
             if let Err(unsent) = self.emit(wqe, seq..end, stop || budget == 0, qp, env, link) {
+                let unasked = seq > wqe.value.first && wqe.value.request.work.pushes();
+                self.recovery.cut_short = if seq == began { was_cut_short } else { unasked };
                 self.hold_up(entry, unsent, qp, env);
                 ready = false;
                 break;
