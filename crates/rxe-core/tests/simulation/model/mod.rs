@@ -37,6 +37,8 @@ struct Run {
     world: World,
     random: Rng,
     longest: usize,
+    /// A receive is posted at one chance in this many.
+    sloth: u8,
     calm: bool,
     severed: bool,
     /// For each host, a word that every connection to it adds to.
@@ -74,7 +76,8 @@ impl Run {
             .map(|host| setup::shared_supply(&mut world, host, longest, &mut random))
             .collect();
         let (calm, connections) = (scenario.is_calm(), Vec::new());
-        Self { world, random, longest, calm, severed, counters, supplies, connections }
+        let sloth = [1, 2, 12][usize::from(random.u8(..3))];
+        Self { world, random, longest, sloth, calm, severed, counters, supplies, connections }
     }
 
     /// Lets the applications work until every request has completed.
@@ -91,12 +94,12 @@ impl Run {
         let mut idle = 0;
         while !self.connections.iter().all(finished) {
             let elapsed = self.world.now() - start;
-            assert!(elapsed < 20 * STORM, "requests neither complete nor fail");
+            assert!(elapsed < 100 * STORM, "requests neither complete nor fail");
             if elapsed > STORM {
                 self.world.network.faults = Faults::default();
             }
             idle = if self.act() { 0 } else { idle + 1 };
-            self.world.step(self.world.now() + Duration::from_micros(2 << idle.min(14)));
+            self.world.step(self.world.now() + Duration::from_micros(2 << (idle / 4).min(11)));
         }
         self.world.settle();
         (0..self.connections.len()).for_each(|index| _ = self.poll(index));
@@ -117,7 +120,7 @@ impl Run {
                 }
                 acted = true;
             }
-            if end.qp.state() != State::Error && self.random.bool() {
+            if end.qp.state() != State::Error && self.random.u8(..self.sloth) == 0 {
                 acted |= self.supplies[connection.supplies[side]].post(&mut self.random);
             }
             match (end.qp.state(), self.random.u8(..64)) {

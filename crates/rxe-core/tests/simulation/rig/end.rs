@@ -42,7 +42,7 @@ impl Observer for Log {
         self.events.lock().unwrap().push(event);
     }
 
-    fn failed(&self, failure: &Failure) {
+    fn failed(&self, failure: &Failure, _: State) {
         self.failures.lock().unwrap().push(*failure);
     }
 }
@@ -139,7 +139,7 @@ pub fn attributes() -> Attributes {
 }
 
 /// The changes that verbs require on the way up to `state` from the state before it.
-pub fn changes(kind: QpKind, state: State, with: &Attributes) -> Changes {
+fn changes(kind: QpKind, state: State, with: &Attributes) -> Changes {
     let connected = kind != QpKind::Ud;
     let requester = matches!(kind, QpKind::Rc | QpKind::XrcSend);
     let responder = matches!(kind, QpKind::Rc | QpKind::XrcReceive);

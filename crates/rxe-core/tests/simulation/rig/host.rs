@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use rxe_core::cm::{Device, Manager};
+use rxe_core::cm::{self, Device, Manager};
 use rxe_core::shard::{Shard, ShardConfig};
 use rxe_core::wire::{Deth, Headers, Opcode, Operation, Packet, Service};
 use rxe_core::{Gid, Mtu, Psn, Qpn, Slot, Time, icrc};
@@ -86,14 +86,14 @@ impl Host {
         self.manager.handle_timeout(now);
         while let Some(transmit) = self.manager.poll_transmit() {
             let opcode = Opcode::only(Service::Ud, Operation::Send);
-            let deth = Deth { qkey: 0x8001_0000, source: Qpn::CM };
+            let deth = Deth { qkey: cm::QKEY, source: Qpn::CM };
             let headers = Headers { deth, ..Headers::new(opcode, Qpn::CM, Psn::default()) };
             network.launch(transmit.route, encode(headers, &transmit.mad));
         }
     }
 
     /// Steers a packet by its queue pair number, as the kernel does.
-    pub(super) fn receive(&mut self, mut datagram: Datagram, now: Time) {
+    fn receive(&mut self, mut datagram: Datagram, now: Time) {
         if datagram.bytes.get(5..8) != Some(&[0, 0, 1]) {
             return self.shard.receive(datagram.batch(), now);
         }

@@ -1,5 +1,6 @@
 //! Hosts that run the real engine, joined by a seeded network, in virtual time.
 
+pub mod codes;
 mod end;
 mod host;
 mod memory;
@@ -9,7 +10,7 @@ mod script;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
-pub use end::{End, Log, PD, QKEY, Spec, attributes, changes, request};
+pub use end::{End, Log, PD, QKEY, Spec, attributes, request};
 pub use host::Host;
 pub use memory::{Memory, REGION_ACCESS};
 pub use network::{Datagram, Faults, Network, Seen};
@@ -68,9 +69,15 @@ impl World {
         self.hosts[host].shard.counters().get(counter)
     }
 
-    /// Gives every host a turn, and moves on to the next thing that happens, but not past `limit`.
-    /// Returns whether anything is left to happen.
+    /// Moves on to the next thing that happens, but not past `limit`, and gives every host a turn.
+    /// Returns whether anything was left to happen.
     pub fn step(&mut self, limit: Time) -> bool {
+        let next =
+            self.hosts.iter().map(Host::next_turn).fold(self.network.next_arrival(), Time::min);
+        if next.min(limit) == Time::NEVER {
+            return false;
+        }
+        self.network.now = next.min(limit).max(self.now() + TURN);
         while let Some(datagram) = self.network.arrival() {
             let to = datagram.route.destination;
             for host in self.hosts.iter_mut().filter(|host| host.address == to || to.is_multicast())
@@ -79,12 +86,6 @@ impl World {
             }
         }
         self.hosts.iter_mut().for_each(|host| host.turn(&mut self.network));
-
-        let next =
-            self.hosts.iter().map(Host::next_turn).fold(self.network.next_arrival(), Time::min);
-        if next != Time::NEVER || limit != Time::NEVER {
-            self.network.now = next.min(limit).max(self.now() + TURN);
-        }
         next != Time::NEVER
     }
 
@@ -100,9 +101,7 @@ impl World {
         let end = self.now() + PATIENCE;
         while !done(self) {
             assert!(self.now() < end, "the engine keeps busy, but gets nowhere");
-            if !self.step(Time::NEVER) {
-                return assert!(done(self), "the engine is idle, but has not finished");
-            }
+            assert!(self.step(Time::NEVER), "the engine is idle, but has not finished");
         }
     }
 
