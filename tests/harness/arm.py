@@ -39,6 +39,7 @@ class Target:
         variable = f"CARGO_TARGET_{self.triple.upper().replace('-', '_')}"
         return check_output(
             *("env", f"RUSTC={_toolchain() / 'rustc'}", f"{variable}_LINKER={self.compiler}"),
+            "CARGO_PROFILE_DEV_DEBUG=false",
             f"{variable}_RUNNER={self.user_emulator} -L /usr/{self.gnu_triple}",
             *("cargo", command, "--locked", "--target", self.triple),
             *(f"--target-dir={TARGET_DIRECTORY}/arm", *arguments),
