@@ -3,10 +3,21 @@
 //! All of them set `errno`, and give the error's reason, if it has one, on stderr.
 
 use std::ffi::c_int;
+use std::os::fd::RawFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::error::{Error, Result};
 use crate::explain::explain;
+
+const PTHREAD_CANCEL_DISABLE: c_int = 1;
+
+unsafe extern "C" {
+    fn pthread_setcancelstate(state: c_int, previous: *mut c_int) -> c_int;
+}
+
+unsafe extern "C-unwind" {
+    fn read(descriptor: RawFd, buffer: *mut u64, length: usize) -> isize;
+}
 
 /// For a call that returns zero, or the value of `errno`.
 #[inline]
@@ -29,11 +40,41 @@ pub fn null<T: Default>(name: &str, body: impl FnOnce() -> Result<T>) -> T {
 /// For a call with a convention of its own. The error is the value of `errno`.
 #[inline]
 pub fn run<T>(name: &str, body: impl FnOnce() -> Result<T>) -> std::result::Result<T, c_int> {
-    match catch_unwind(AssertUnwindSafe(body)) {
+    // `pthread_cancel` acts at system calls, by an unwinding that Rust cannot survive.
+    let mut cancel_state = 0;
+    // SAFETY: the pointer is to a local.
+    unsafe { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &raw mut cancel_state) };
+    let outcome = match catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(value)) => Ok(value),
         Ok(Err(error)) => Err(fail(name, error)),
-        Err(_) => {
-            Err(fail(name, Error::new(libc::EIO, "failed on a bug in rxe; please report it")))
+        Err(_) => Err(fail(name, Error::BUG)),
+    };
+    // SAFETY: as above.
+    unsafe { pthread_setcancelstate(cancel_state, &raw mut cancel_state) };
+    outcome
+}
+
+/// For a call that waits on an [`EventQueue`](rxe_runtime::EventQueue) and returns zero or -1.
+///
+/// `claim` runs each time a token has been read from `descriptor`, and says whether it delivered
+/// an event. The read itself is the program's: it honours `O_NONBLOCK`, signals and cancellation.
+/// For the last, the entry point must be `extern "C-unwind"` and hold nothing with a destructor.
+pub fn wait(
+    name: &str,
+    descriptor: impl Fn() -> Result<RawFd> + Copy,
+    claim: impl Fn() -> Result<bool> + Copy,
+) -> c_int {
+    let Ok(descriptor) = run(name, descriptor) else { return -1 };
+    loop {
+        let mut token = 0_u64;
+        // SAFETY: the pointer and length are those of `token`.
+        if unsafe { read(descriptor, &raw mut token, size_of::<u64>()) } < 0 {
+            return -1;
+        }
+        match run(name, claim) {
+            Ok(true) => return 0,
+            Ok(false) => {}
+            Err(_) => return -1,
         }
     }
 }

@@ -4,6 +4,8 @@ use std::borrow::Cow;
 use std::ffi::c_int;
 use std::io;
 
+use rxe_core::work::PostError;
+
 pub type Result<T = ()> = std::result::Result<T, Error>;
 
 #[derive(Debug)]
@@ -16,6 +18,12 @@ pub struct Error {
 impl Error {
     /// A feature that rxe does not offer. Programs probe for these, so it is quiet.
     pub const NOT_OFFERED: Self = Self::quiet(libc::EOPNOTSUPP);
+
+    /// What a panic becomes.
+    pub const BUG: Self = Self {
+        errno: libc::EIO,
+        reason: Some(Cow::Borrowed("failed on a bug in rxe; please report it")),
+    };
 
     pub fn new(errno: c_int, reason: impl Into<Cow<'static, str>>) -> Self {
         Self { errno, reason: Some(reason.into()) }
@@ -35,6 +43,16 @@ impl From<io::Error> for Error {
         match error.raw_os_error() {
             Some(errno @ (libc::EAGAIN | libc::EINTR)) => Self::quiet(errno),
             errno => Self::new(errno.unwrap_or(libc::EIO), error.to_string()),
+        }
+    }
+}
+
+impl From<rxe_runtime::Error> for Error {
+    #[cold]
+    fn from(error: rxe_runtime::Error) -> Self {
+        match error {
+            rxe_runtime::Error::Post(PostError::Full(_)) => Self::quiet(error.errno()),
+            _ => Self::new(error.errno(), error.to_string()),
         }
     }
 }

@@ -62,6 +62,11 @@ impl<T: Object> Handle<T> {
         }
     }
 
+    /// As [`Handle::share`], for an argument that may be null.
+    pub fn share_optional(self) -> Option<Arc<T>> {
+        self.optional().and_then(|_| self.share().ok())
+    }
+
     /// Ends the program's reference. The object lives on while others depend on it.
     pub fn release(self) -> Result<Arc<T>> {
         self.get()?;
@@ -79,10 +84,7 @@ impl<T: Object> Handle<T> {
     pub fn ensure_unused(self) -> Result {
         match Arc::strong_count(&self.share()?) - 2 {
             0 => Ok(()),
-            users => Err(Error::new(
-                libc::EBUSY,
-                format!("the {} is still in use: {users} references from other objects", T::NAME),
-            )),
+            _ => Err(Error::new(libc::EBUSY, format!("the {} is still in use", T::NAME))),
         }
     }
 
@@ -92,6 +94,18 @@ impl<T: Object> Handle<T> {
 }
 
 impl<T> Handle<T> {
+    /// The pointer as a number, for the engine to hand back in events.
+    pub fn address(self) -> usize {
+        self.0.expose_provenance()
+    }
+
+    /// # Safety
+    ///
+    /// `address` must be that of a live handle to a `T`.
+    pub unsafe fn at(address: usize) -> Self {
+        Self(std::ptr::with_exposed_provenance(address), PhantomData)
+    }
+
     pub fn is_null(self) -> bool {
         self.0.is_null()
     }
@@ -116,6 +130,16 @@ impl<T> PartialEq for Handle<T> {
         self.0 == other.0
     }
 }
+
+/// Names a type's [`Object`] in error messages.
+macro_rules! object {
+    ($type:ty, $name:literal) => {
+        impl $crate::handle::Object for $type {
+            const NAME: &str = $name;
+        }
+    };
+}
+pub(crate) use object;
 
 /// The part of an object that the program sees, and may write to at any time.
 #[repr(transparent)]

@@ -41,6 +41,11 @@ impl DeviceInfo {
         u64::from_be_bytes([a ^ 0x02, b, c, 0xff, 0xfe, d, e, f])
     }
 
+    /// What stands for its node under `/dev/infiniband`, for programs that look there.
+    pub fn verbs_node(&self) -> String {
+        format!("uverbs{}", self.id.0)
+    }
+
     /// The largest path MTU that the interface carries.
     pub fn mtu(&self) -> Mtu {
         Mtu::for_link(self.link_mtu)

@@ -15,6 +15,8 @@ use crate::{DeviceId, DeviceInfo, Error, Refusal, cm};
 
 /// Rises with any change to these messages, the statistics page or the list of counters.
 pub const VERSION: u32 = 1;
+/// The most multicast groups that one receive socket may join.
+pub const MAX_GROUPS_PER_SHARD: usize = 1024;
 /// The longest frame that a client may send.
 pub const MAX_CALL_LEN: usize = 4096;
 /// The longest frame that a daemon may send.

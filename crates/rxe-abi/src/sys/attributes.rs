@@ -120,3 +120,21 @@ c_types! {
         alt_port_num: u8, alt_timeout: u8, rate_limit: u32,
     }
 }
+
+impl ibv_gid {
+    pub fn bytes(self) -> [u8; 16] {
+        // SAFETY: both members are sixteen bytes of integers.
+        unsafe { self.raw }
+    }
+}
+
+/// The start of a structure that is newer than the oldest headers; `comp_mask` admits the rest.
+#[repr(C)]
+#[allow(non_camel_case_types)]
+pub struct ibv_mr_init_attr {
+    pub length: usize,
+    pub access: u32,
+    pub comp_mask: u64,
+    pub iova: u64,
+    pub addr: *mut c_void,
+}

@@ -4,9 +4,9 @@ use std::ffi::{c_char, c_int, c_void};
 
 use libc::{pthread_cond_t, pthread_mutex_t};
 
-use super::ibv_context_ops;
+use super::{Op, ibv_context_ops};
 use crate::handle::Handle;
-use crate::verbs::{Context, Cq, Device, Dm, Pd, Srq};
+use crate::verbs::{Context, Cq, Device, Pd, Srq};
 
 c_types! {
     "infiniband/verbs.h";
@@ -53,8 +53,8 @@ c_types! {
 
     struct ibv_dm {
         context: Handle<Context>,
-        memcpy_to_dm: Option<unsafe extern "C" fn(Handle<Dm>, u64, *const u8, usize) -> c_int>,
-        memcpy_from_dm: Option<unsafe extern "C" fn(*mut u8, Handle<Dm>, u64, usize) -> c_int>,
+        memcpy_to_dm: Op,
+        memcpy_from_dm: Op,
         comp_mask: u32,
         handle: u32,
     }

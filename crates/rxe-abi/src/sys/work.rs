@@ -2,13 +2,13 @@
 
 use std::ffi::c_int;
 
+use rxe_core::work::Sge;
+
 use crate::handle::Handle;
 use crate::verbs::{Ah, Mr, Mw};
 
 c_types! {
     "infiniband/verbs.h";
-
-    struct ibv_sge { addr: u64, length: u32, lkey: u32 }
 
     struct ibv_data_buf { addr: *const u8, length: usize }
 
@@ -16,7 +16,7 @@ c_types! {
     struct ibv_send_wr {
         wr_id: u64,
         next: *const ibv_send_wr,
-        sg_list: *const ibv_sge,
+        sg_list: *const Sge,
         num_sge: c_int,
         opcode: u32,
         send_flags: u32,
@@ -63,7 +63,7 @@ c_types! {
     struct ibv_recv_wr {
         wr_id: u64,
         next: *const ibv_recv_wr,
-        sg_list: *const ibv_sge,
+        sg_list: *const Sge,
         num_sge: c_int,
     }
 
@@ -85,4 +85,19 @@ c_types! {
     }
 
     struct ibv_poll_cq_attr { comp_mask: u32 }
+}
+
+#[test]
+fn the_engines_buffer_descriptor_is_ibv_sge() {
+    use std::mem::offset_of;
+
+    use crate::layout::{Field, Type, check_types};
+    let field = |name, offset, size| Field { name, offset, size, newer: false };
+    let fields = &[
+        field("addr", offset_of!(Sge, address), 8),
+        field("length", offset_of!(Sge, length), 4),
+        field("lkey", offset_of!(Sge, lkey), 4),
+    ];
+    let sge = Type { name: "struct ibv_sge", size: size_of::<Sge>(), fields };
+    check_types("infiniband/verbs.h", &[sge]);
 }

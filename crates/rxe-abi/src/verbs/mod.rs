@@ -1,84 +1,60 @@
 //! `libibverbs`: one file for each kind of object.
+//!
+//! Each object has the structure that C sees in `c`, the runtime's object in `inner`, and then
+//! what it depends on. Fields drop in that order.
 
-use crate::handle::Object;
-
+mod ah;
+mod batch;
+mod channel;
+mod context;
+mod cq;
+mod cq_ex;
+mod critical;
+mod device;
+mod dm;
+mod events;
+mod gid;
+mod mr;
+mod mw;
 mod names;
+mod pd;
+mod post;
+mod qp;
+mod qp_attributes;
+mod qp_ex;
+mod query;
 mod rate;
+mod srq;
+mod system;
+mod xrcd;
 
-pub struct Ah;
+pub use ah::Ah;
+pub use channel::CompChannel;
+pub use context::Context;
+pub use cq::Cq;
+pub use device::Device;
+pub use dm::Dm;
+pub use mr::Mr;
+pub use mw::Mw;
+pub use pd::{Pd, Td};
+pub use qp::Qp;
+pub use srq::Srq;
+pub use xrcd::Xrcd;
 
-impl Object for Ah {
-    const NAME: &str = "Ah";
+use std::ffi::c_char;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// A device has one port.
+pub const PORT: u8 = 1;
+
+/// Locks a mutex even if a thread panicked while holding it, so that teardown still works.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-pub struct CompChannel;
-
-impl Object for CompChannel {
-    const NAME: &str = "CompChannel";
-}
-
-pub struct Context;
-
-impl Object for Context {
-    const NAME: &str = "Context";
-}
-
-pub struct Cq;
-
-impl Object for Cq {
-    const NAME: &str = "Cq";
-}
-
-pub struct Device;
-
-impl Object for Device {
-    const NAME: &str = "Device";
-}
-
-pub struct Dm;
-
-impl Object for Dm {
-    const NAME: &str = "Dm";
-}
-
-pub struct Mr;
-
-impl Object for Mr {
-    const NAME: &str = "Mr";
-}
-
-pub struct Mw;
-
-impl Object for Mw {
-    const NAME: &str = "Mw";
-}
-
-pub struct Pd;
-
-impl Object for Pd {
-    const NAME: &str = "Pd";
-}
-
-pub struct Qp;
-
-impl Object for Qp {
-    const NAME: &str = "Qp";
-}
-
-pub struct Srq;
-
-impl Object for Srq {
-    const NAME: &str = "Srq";
-}
-
-pub struct Td;
-
-impl Object for Td {
-    const NAME: &str = "Td";
-}
-
-pub struct Xrcd;
-
-impl Object for Xrcd {
-    const NAME: &str = "Xrcd";
+/// `text` as a C array, cut short if need be.
+fn c_string<const N: usize>(text: &str) -> [c_char; N] {
+    let mut array = [0; N];
+    array[..N - 1].iter_mut().zip(text.bytes()).for_each(|(to, byte)| *to = byte as c_char);
+    array
 }

@@ -1,0 +1,137 @@
+//! Completion queues.
+
+use std::ffi::{c_int, c_void};
+use std::sync::Arc;
+
+use rxe_core::Time;
+use rxe_core::completion::{Completion, Notice};
+use rxe_core::limits::CQ_ENTRIES;
+use rxe_core::queue::Arm;
+use rxe_runtime::{CqSpec, MAX_SHARDS};
+
+use super::critical::Critical;
+use super::events::Watched;
+use super::{CompChannel, Context, cq_ex};
+use crate::call;
+use crate::error::{Error, Result};
+use crate::handle::{Handle, Visible, field, object};
+use crate::sys::*;
+
+#[repr(C)]
+pub struct Cq {
+    pub c: Visible<ibv_cq_ex>,
+    pub inner: Watched<rxe_runtime::Cq>,
+    /// The completion that the extended interface is reading.
+    pub(super) current: Critical<(ibv_wc, Time)>,
+    channel: Option<Arc<CompChannel>>,
+    context: Arc<Context>,
+}
+object!(Cq, "completion queue");
+
+/// Adapters round a queue's size up like this, and some programs count on the slack.
+fn round_up(entries: u32) -> u32 {
+    match CQ_ENTRIES.check(entries) {
+        Ok(_) => ((entries + 1).next_power_of_two() - 1).min(CQ_ENTRIES.max),
+        Err(_) => entries,
+    }
+}
+
+pub(super) fn create(context: Handle<Context>, wanted: &ibv_cq_init_attr_ex) -> Result<Handle<Cq>> {
+    let &ibv_cq_init_attr_ex { cqe, cq_context, channel, comp_vector, .. } = wanted;
+    let (opened, vector) = (context.get()?, comp_vector as usize);
+    if vector >= MAX_SHARDS {
+        return Err(Error::invalid(format!("the completion vector must be below {MAX_SHARDS}")));
+    }
+    let inner = Watched::new(|token| {
+        let channel = channel.optional().map(|channel| &channel.inner);
+        opened.inner.create_cq(CqSpec { capacity: round_up(cqe), channel, vector, token })
+    })?;
+    let cqe = inner.capacity() as c_int;
+    let cq = Handle::new(Cq {
+        c: Visible::new(ibv_cq_ex { context, channel, cq_context, cqe, ..cq_ex::operations() }),
+        inner,
+        current: Critical::default(),
+        channel: channel.share_optional(),
+        context: context.share()?,
+    });
+    cq.get()?.inner.announce(cq);
+    Ok(cq)
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn ibv_create_cq(
+    context: Handle<Context>,
+    cqe: u32,
+    cq_context: *mut c_void,
+    channel: Handle<CompChannel>,
+    comp_vector: u32,
+) -> Handle<Cq> {
+    let wanted =
+        ibv_cq_init_attr_ex { cqe, cq_context, channel, comp_vector, ..Default::default() };
+    call::null("ibv_create_cq", || create(context, &wanted))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_resize_cq(cq: Handle<Cq>, entries: u32) -> c_int {
+    call::errno("ibv_resize_cq", || {
+        let cq = cq.get()?;
+        cq.inner.resize(round_up(entries))?;
+        field!(cq.c => cqe = cq.inner.capacity() as c_int);
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn ibv_destroy_cq(cq: Handle<Cq>) -> c_int {
+    call::errno("ibv_destroy_cq", || {
+        cq.get()?.inner.retire(cq, &cq.get()?.context)?;
+        cq.destroy()
+    })
+}
+
+#[inline]
+pub(super) fn translate(completion: &Completion) -> ibv_wc {
+    let (imm_data, notice_flag) = match completion.notice {
+        Notice::None => (0, 0),
+        Notice::Immediate(data) => (data.to_be(), IBV_WC_WITH_IMM),
+        Notice::Invalidate(rkey) => (rkey.0, IBV_WC_WITH_INV),
+    };
+    let sender = completion.sender;
+    ibv_wc {
+        wr_id: completion.id,
+        status: completion.status as u32,
+        opcode: completion.kind as u32,
+        vendor_err: 0,
+        byte_len: completion.byte_len,
+        imm_data,
+        qp_num: completion.qpn.get(),
+        src_qp: sender.map_or(0, |sender| sender.qpn.get()),
+        wc_flags: notice_flag | sender.map_or(0, |_| IBV_WC_GRH),
+        pkey_index: 0,
+        slid: 0,
+        // RoCE has no service level. Adapters report a datagram's IP version in its place, and
+        // UCX reads it there.
+        sl: sender.map_or(0, |sender| if sender.ipv4 { 2 } else { 1 }),
+        dlid_path_bits: 0,
+    }
+}
+
+pub unsafe extern "C" fn poll_cq(cq: Handle<Cq>, room: c_int, mut out: *mut ibv_wc) -> c_int {
+    call::minus_one("ibv_poll_cq", || {
+        if room < 0 || room > 0 && out.is_null() {
+            return Err(Error::invalid("wc is null, or num_entries is negative"));
+        }
+        // SAFETY: the array has `room` entries, and no more are taken.
+        let count = cq.get()?.inner.poll(room as usize, |completion| unsafe {
+            out.write(translate(&completion));
+            out = out.add(1);
+        })?;
+        Ok(count as c_int)
+    })
+}
+
+pub extern "C" fn req_notify_cq(cq: Handle<Cq>, solicited_only: c_int) -> c_int {
+    call::errno("ibv_req_notify_cq", || {
+        Ok(cq.get()?.inner.arm(if solicited_only == 0 { Arm::Any } else { Arm::Solicited })?)
+    })
+}

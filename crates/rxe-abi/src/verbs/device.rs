@@ -1,0 +1,109 @@
+//! The list of devices.
+
+use std::ffi::{c_char, c_int};
+use std::sync::{Arc, Mutex};
+
+use rxe_control::{Client, DeviceInfo};
+use rxe_runtime::Engine;
+
+use super::{c_string, lock};
+use crate::call;
+use crate::error::{Error, Result};
+use crate::explain::explain;
+use crate::handle::{Handle, Out, Visible, object};
+use crate::sys::*;
+
+/// Every device that has been listed. They are never freed: programs compare them by address, and
+/// use them after freeing the list.
+static KNOWN: Mutex<Vec<Arc<Device>>> = Mutex::new(Vec::new());
+
+#[repr(C)]
+pub struct Device {
+    c: Visible<ibv_device>,
+    /// Vendor libraries tell their own devices by a pointer that follows the structure.
+    provider: [usize; 16],
+    pub name: String,
+    guid: u64,
+}
+object!(Device, "device");
+
+impl Device {
+    pub fn of(info: &DeviceInfo) -> Handle<Self> {
+        let (name, guid) = (info.name.clone(), info.guid());
+        let mut known = lock(&KNOWN);
+        if let Some(device) = known.iter().find(|old| old.name == name && old.guid == guid) {
+            return Handle::to(device);
+        }
+        let node = info.verbs_node();
+        let c = Visible::new(ibv_device {
+            node_type: IBV_NODE_CA,
+            transport_type: IBV_TRANSPORT_IB,
+            name: c_string(&name),
+            dev_name: c_string(&node),
+            dev_path: c_string(&format!("/sys/class/infiniband_verbs/{node}")),
+            ibdev_path: c_string(&format!("/sys/class/infiniband/{name}")),
+            ..Default::default()
+        });
+        let device = Arc::new(Self { c, provider: [0; 16], name, guid });
+        known.push(Arc::clone(&device));
+        Handle::to(&device)
+    }
+}
+
+/// The process's engine. It never embeds a control plane: no other process could reach that one.
+pub fn engine() -> Result<Arc<Engine>> {
+    rxe_runtime::set_failure_hook(|qpn, failure| {
+        explain(format_args!("queue pair {qpn} failed: {failure}"));
+    });
+    Ok(Engine::shared(Client::connect)?)
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn ibv_get_device_list(count: Out<c_int>) -> *mut Handle<Device> {
+    // As on a machine with no adapter, the list is empty and not an error.
+    let infos = call::null("ibv_get_device_list", || match engine()?.devices()? {
+        none if none.is_empty() => {
+            Err(Error::new(libc::ENODEV, "the daemon has no device: add one with `rxe link add`"))
+        }
+        infos => Ok(infos),
+    });
+    count.map(|count| count.write(infos.len() as c_int));
+    call::null("ibv_get_device_list", || {
+        let list: Box<[_]> = infos.iter().map(Device::of).chain([Handle::default()]).collect();
+        // SAFETY: the block is as long as the list, with `malloc`'s alignment.
+        unsafe {
+            let copy = libc::malloc(size_of_val(&*list)).cast::<Handle<Device>>();
+            if copy.is_null() {
+                return Err(Error::quiet(libc::ENOMEM));
+            }
+            copy.copy_from_nonoverlapping(list.as_ptr(), list.len());
+            Ok(copy)
+        }
+    })
+}
+
+/// The list is from `malloc` because programs may reorder or shorten it before freeing it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ibv_free_device_list(list: *mut Handle<Device>) {
+    // SAFETY: it is null or from `ibv_get_device_list`.
+    unsafe { libc::free(list.cast()) }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_get_device_name(device: Handle<Device>) -> *const c_char {
+    call::null("ibv_get_device_name", || {
+        let c = device.get()?.c.as_ptr().cast_const();
+        Ok(c.wrapping_byte_add(std::mem::offset_of!(ibv_device, name)).cast())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_get_device_guid(device: Handle<Device>) -> u64 {
+    call::null("ibv_get_device_guid", || Ok(device.get()?.guid.to_be()))
+}
+
+/// The index is the kernel's, and -1 says that it has none.
+#[unsafe(no_mangle)]
+extern "C" fn ibv_get_device_index(_: Handle<Device>) -> c_int {
+    -1
+}

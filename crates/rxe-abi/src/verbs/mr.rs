@@ -1,0 +1,185 @@
+//! Memory regions.
+
+use std::ffi::{c_int, c_void};
+use std::sync::{Arc, Mutex};
+
+use rxe_core::memory::Access;
+use rxe_core::work::Sge;
+use rxe_runtime::Registration;
+
+use super::{Dm, Pd, lock};
+use crate::call;
+use crate::error::{Error, Result, offered, required};
+use crate::handle::{self, Handle, Visible, field, object};
+use crate::sys::*;
+
+#[repr(C)]
+pub struct Mr {
+    pub c: Visible<ibv_mr>,
+    /// Re-registration changes both.
+    inner: Mutex<(rxe_runtime::Mr, Arc<Pd>)>,
+    memory: Option<Arc<Dm>>,
+}
+object!(Mr, "memory region");
+
+impl Mr {
+    pub(super) fn publish(
+        inner: rxe_runtime::Mr,
+        pd: Arc<Pd>,
+        addr: *mut c_void,
+        memory: Option<Arc<Dm>>,
+    ) -> Handle<Self> {
+        let c = Visible::new(ibv_mr {
+            context: Handle::to(&pd.context),
+            pd: Handle::to(&pd),
+            addr,
+            length: inner.registration().length,
+            handle: inner.lkey().0,
+            lkey: inner.lkey().0,
+            rkey: inner.rkey().0,
+        });
+        Handle::new(Self { c, inner: Mutex::new((inner, pd)), memory })
+    }
+}
+
+/// The rights among a region's access flags.
+pub(super) fn rights(flags: u32) -> Result<Access> {
+    if flags & IBV_ACCESS_FLUSH_PERSISTENT != 0 {
+        return Err(Error::NOT_OFFERED);
+    }
+    // These say how to register, or are hints that a device may ignore.
+    let others = IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB | IBV_ACCESS_OPTIONAL_RANGE;
+    Access::from_bits(flags & !others)
+        .ok_or_else(|| Error::invalid(format!("unknown bits in the access flags {flags:#x}")))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_reg_mr_iova2(
+    pd: Handle<Pd>,
+    addr: *mut c_void,
+    length: usize,
+    iova: u64,
+    flags: u32,
+) -> Handle<Mr> {
+    call::null("ibv_reg_mr", || {
+        let (pd, address) = (pd.share()?, addr.expose_provenance());
+        let (access, on_demand) = (rights(flags)?, flags & IBV_ACCESS_ON_DEMAND != 0);
+        // SAFETY: a C program lends memory to the device on those terms by registering it.
+        let inner = unsafe {
+            pd.inner.register(Registration { address, length, iova, access, on_demand })
+        }?;
+        Ok(Mr::publish(inner, pd, addr, None))
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_reg_mr_iova(
+    pd: Handle<Pd>,
+    addr: *mut c_void,
+    length: usize,
+    iova: u64,
+    flags: u32,
+) -> Handle<Mr> {
+    // SAFETY: the same call under an older name.
+    unsafe { ibv_reg_mr_iova2(pd, addr, length, iova, flags) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_reg_mr(
+    pd: Handle<Pd>,
+    addr: *mut c_void,
+    length: usize,
+    flags: u32,
+) -> Handle<Mr> {
+    // SAFETY: the same call, with the memory known by its own address.
+    unsafe { ibv_reg_mr_iova2(pd, addr, length, addr.addr() as u64, flags) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_reg_mr_ex(
+    pd: Handle<Pd>,
+    attributes: Option<&ibv_mr_init_attr>,
+) -> Handle<Mr> {
+    call::null("ibv_reg_mr_ex", || {
+        let &ibv_mr_init_attr { length, access, comp_mask, iova, addr } =
+            required(attributes, "mr_init_attr")?;
+        offered(comp_mask, IBV_REG_MR_MASK_ADDR | IBV_REG_MR_MASK_IOVA)?;
+        let has = |bit: u32| comp_mask & u64::from(bit) != 0;
+        if !has(IBV_REG_MR_MASK_ADDR) {
+            return Err(Error::invalid("comp_mask lacks IBV_REG_MR_MASK_ADDR"));
+        }
+        let iova = if has(IBV_REG_MR_MASK_IOVA) { iova } else { addr.addr() as u64 };
+        // SAFETY: the same call, with its arguments in a structure.
+        Ok(unsafe { ibv_reg_mr_iova2(pd, addr, length, iova, access) })
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_rereg_mr(
+    mr: Handle<Mr>,
+    changes: u32,
+    pd: Handle<Pd>,
+    addr: *mut c_void,
+    length: usize,
+    flags: u32,
+) -> c_int {
+    let outcome = call::run("ibv_rereg_mr", || {
+        let mr = mr.get()?;
+        if changes & !IBV_REREG_MR_FLAGS_SUPPORTED != 0 || mr.memory.is_some() {
+            return Err(Error::invalid("unknown flags, or a region in device memory"));
+        }
+        let (inner, domain) = &mut *lock(&mr.inner);
+        let mut new = inner.registration();
+        if changes & IBV_REREG_MR_CHANGE_TRANSLATION != 0 {
+            (new.address, new.iova, new.length) =
+                (addr.expose_provenance(), addr.addr() as u64, length);
+        }
+        if changes & IBV_REREG_MR_CHANGE_ACCESS != 0 {
+            (new.access, new.on_demand) = (rights(flags)?, flags & IBV_ACCESS_ON_DEMAND != 0);
+        }
+        let pd = if changes & IBV_REREG_MR_CHANGE_PD != 0 { pd } else { Handle::to(domain) };
+        // SAFETY: as for registration.
+        unsafe { inner.reregister(Some(&pd.get()?.inner), new) }?;
+        *domain = pd.share()?;
+        field!(mr.c => context = Handle::to(&domain.context));
+        field!(mr.c => pd = pd);
+        field!(mr.c => addr = std::ptr::with_exposed_provenance_mut(new.address));
+        field!(mr.c => length = new.length);
+        Ok(0)
+    });
+    // The code that tells the program that the old region is still good, as it always is.
+    outcome.unwrap_or(IBV_REREG_MR_ERR_INPUT)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_dereg_mr(mr: Handle<Mr>) -> c_int {
+    call::errno("ibv_dereg_mr", || {
+        if lock(&mr.get()?.inner).0.has_windows() {
+            return Err(rxe_runtime::Error::WindowBound.into());
+        }
+        mr.destroy()
+    })
+}
+
+pub unsafe extern "C" fn advise_mr(
+    pd: Handle<Pd>,
+    advice: u32,
+    flags: u32,
+    sges: *const Sge,
+    count: u32,
+) -> c_int {
+    call::errno("ibv_advise_mr", || {
+        // SAFETY: the list has that many entries.
+        let (pd, sges) = (&pd.get()?.inner, unsafe { handle::array(sges, count) }?);
+        offered(flags, IBV_ADVISE_MR_FLAG_FLUSH)?;
+        match advice {
+            IBV_ADVISE_MR_ADVICE_PREFETCH => Ok(pd.prefetch(sges, false)?),
+            IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE => Ok(pd.prefetch(sges, true)?),
+            // Pages that are present need nothing more, so only the keys are checked.
+            IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT => sges
+                .iter()
+                .try_for_each(|&sge| Ok(pd.prefetch(&[Sge { length: 0, ..sge }], false)?)),
+            _ => Err(Error::NOT_OFFERED),
+        }
+    })
+}

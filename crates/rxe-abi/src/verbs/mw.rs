@@ -1,0 +1,75 @@
+//! Memory windows.
+
+use std::ffi::c_int;
+use std::sync::Arc;
+
+use rxe_core::memory::{Access, Bind, WindowKind};
+use rxe_core::work::{Buffers, SendRequest, Target, Work};
+use rxe_core::{Lkey, Rkey};
+
+use super::{Pd, Qp, post};
+use crate::call;
+use crate::error::{Error, Result, required};
+use crate::handle::{Handle, Visible, field, object};
+use crate::sys::*;
+
+#[repr(C)]
+pub struct Mw {
+    c: Visible<ibv_mw>,
+    inner: rxe_runtime::Mw,
+    pd: Arc<Pd>,
+}
+object!(Mw, "memory window");
+
+pub extern "C" fn alloc_mw(pd: Handle<Pd>, r#type: u32) -> Handle<Mw> {
+    call::null("ibv_alloc_mw", || {
+        let kind = match r#type {
+            IBV_MW_TYPE_1 => WindowKind::Type1,
+            IBV_MW_TYPE_2 => WindowKind::Type2,
+            other => return Err(Error::invalid(format!("there are no windows of type {other}"))),
+        };
+        let inner = pd.get()?.inner.alloc_mw(kind)?;
+        let (context, rkey) = (Handle::to(&pd.get()?.context), inner.rkey().0);
+        let c = Visible::new(ibv_mw { context, pd, rkey, handle: rkey, r#type });
+        Ok(Handle::new(Mw { c, inner, pd: pd.share()? }))
+    })
+}
+
+pub extern "C" fn dealloc_mw(mw: Handle<Mw>) -> c_int {
+    call::errno("ibv_dealloc_mw", || mw.destroy())
+}
+
+/// The work that binds a window. Of `tag`, the low eight bits go into its new key.
+pub(super) fn bind(
+    mw: Handle<Mw>,
+    kind: WindowKind,
+    tag: u32,
+    to: &ibv_mw_bind_info,
+) -> Result<Bind> {
+    Ok(Bind {
+        rkey: Rkey(mw.get()?.inner.rkey().0 & !0xff | tag & 0xff),
+        kind,
+        region: Lkey(to.mr.optional().map_or(0, |mr| field!(mr.c => lkey))),
+        address: to.addr,
+        length: to.length,
+        access: Access::from_bits_truncate(to.mw_access_flags),
+    })
+}
+
+pub extern "C" fn bind_mw(qp: Handle<Qp>, mw: Handle<Mw>, request: Option<&ibv_mw_bind>) -> c_int {
+    call::errno("ibv_bind_mw", || {
+        let (window, request) = (mw.get()?, required(request, "mw_bind")?);
+        let tag = field!(window.c => rkey).wrapping_add(1);
+        let bind = bind(mw, WindowKind::Type1, tag, &request.bind_info)?;
+        let request = SendRequest {
+            id: request.wr_id,
+            work: Work::Bind(bind),
+            flags: post::flags(request.send_flags),
+            target: Target::Connected,
+        };
+        // SAFETY: the program means to lend the window's bytes to the peer.
+        unsafe { qp.get()?.inner.posting()?.push(&request, Buffers::Registered(&[])) }?;
+        field!(window.c => rkey = bind.rkey.0);
+        Ok(())
+    })
+}

@@ -1,0 +1,85 @@
+//! Protection domains, and the parent and thread domains built on them.
+
+use std::ffi::c_int;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Context;
+use crate::call;
+use crate::error::{offered, required};
+use crate::handle::{Handle, Visible, object};
+use crate::sys::*;
+
+#[repr(C)]
+pub struct Pd {
+    pub c: Visible<ibv_pd>,
+    pub inner: Arc<rxe_runtime::Pd>,
+    /// For a parent domain, the protection domain that it stands for.
+    base: Option<Arc<Pd>>,
+    pub(super) thread: Option<Arc<Td>>,
+    pub context: Arc<Context>,
+}
+object!(Pd, "protection domain");
+
+/// A thread domain. Its queue pairs are on a shard of their own, while there are shards to spare.
+#[repr(C)]
+pub struct Td {
+    c: Visible<ibv_td>,
+    pub(super) shard: usize,
+    context: Arc<Context>,
+}
+object!(Td, "thread domain");
+
+#[unsafe(no_mangle)]
+pub extern "C" fn ibv_alloc_pd(context: Handle<Context>) -> Handle<Pd> {
+    call::null("ibv_alloc_pd", || {
+        Ok(Handle::new(Pd {
+            c: Visible::new(ibv_pd { context, handle: 0 }),
+            inner: Arc::new(context.get()?.inner.alloc_pd()?),
+            base: None,
+            thread: None,
+            context: context.share()?,
+        }))
+    })
+}
+
+/// The man page leaves it to the provider which buffers come from a domain's allocator. None does.
+pub extern "C" fn alloc_parent_domain(
+    context: Handle<Context>,
+    attributes: Option<&ibv_parent_domain_init_attr>,
+) -> Handle<Pd> {
+    call::null("ibv_alloc_parent_domain", || {
+        let &ibv_parent_domain_init_attr { pd, td, comp_mask, .. } = required(attributes, "attr")?;
+        let known = IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT;
+        offered(comp_mask, known)?;
+        Ok(Handle::new(Pd {
+            c: Visible::new(ibv_pd { context, handle: 0 }),
+            inner: Arc::clone(&pd.get()?.inner),
+            base: Some(pd.share()?),
+            thread: td.share_optional(),
+            context: context.share()?,
+        }))
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn ibv_dealloc_pd(pd: Handle<Pd>) -> c_int {
+    call::errno("ibv_dealloc_pd", || pd.destroy())
+}
+
+pub extern "C" fn alloc_td(
+    context: Handle<Context>,
+    attributes: Option<&ibv_td_init_attr>,
+) -> Handle<Td> {
+    static NEXT_SHARD: AtomicUsize = AtomicUsize::new(0);
+    call::null("ibv_alloc_td", || {
+        offered(required(attributes, "init_attr")?.comp_mask, 0_u32)?;
+        let (c, shard) = (Visible::new(ibv_td { context }), NEXT_SHARD.fetch_add(1, Relaxed));
+        Ok(Handle::new(Td { c, shard, context: context.share()? }))
+    })
+}
+
+pub extern "C" fn dealloc_td(td: Handle<Td>) -> c_int {
+    call::errno("ibv_dealloc_td", || td.destroy())
+}

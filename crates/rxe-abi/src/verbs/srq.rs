@@ -1,0 +1,114 @@
+//! Shared receive queues.
+
+use std::ffi::c_int;
+use std::sync::Arc;
+
+use rxe_runtime::SrqSpec;
+
+use super::events::Watched;
+use super::{Context, Cq, Pd, Xrcd};
+use crate::call;
+use crate::error::{Error, Result, offered, required};
+use crate::handle::{Handle, Out, Visible, object};
+use crate::sys::*;
+
+#[repr(C)]
+pub struct Srq {
+    pub c: Visible<ibv_srq>,
+    pub inner: Watched<rxe_runtime::Srq>,
+    xrc: Option<(Arc<Xrcd>, Arc<Cq>)>,
+    pd: Arc<Pd>,
+}
+object!(Srq, "shared receive queue");
+
+/// Creates a queue, and writes its real size back to `wanted`.
+fn create(
+    pd: Handle<Pd>,
+    srq_context: *mut std::ffi::c_void,
+    wanted: &mut ibv_srq_attr,
+    xrc: Option<(Arc<Xrcd>, Arc<Cq>)>,
+) -> Result<Handle<Srq>> {
+    let domain = pd.share()?;
+    let inner = Watched::new(|token| {
+        let xrc = xrc.as_ref().map(|(xrcd, cq)| (&xrcd.domain.inner, &*cq.inner));
+        let (depth, sges) = (wanted.max_wr, wanted.max_sge.max(1));
+        domain.inner.create_srq(SrqSpec { depth, sges, xrc, token })
+    })?;
+    (wanted.max_wr, wanted.max_sge) = (inner.depth(), inner.sges());
+    let context = Handle::to(&domain.context);
+    let c = Visible::new(ibv_srq { context, srq_context, pd, ..Default::default() });
+    let srq = Handle::new(Srq { c, inner, xrc, pd: domain });
+    srq.get()?.inner.announce(srq);
+    Ok(srq)
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn ibv_create_srq(
+    pd: Handle<Pd>,
+    wanted: Option<&mut ibv_srq_init_attr>,
+) -> Handle<Srq> {
+    call::null("ibv_create_srq", || {
+        let wanted = required(wanted, "srq_init_attr")?;
+        create(pd, wanted.srq_context, &mut wanted.attr, None)
+    })
+}
+
+pub extern "C" fn create_srq_ex(
+    _: Handle<Context>,
+    wanted: Option<&mut ibv_srq_init_attr_ex>,
+) -> Handle<Srq> {
+    const XRC: u32 = IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ;
+    call::null("ibv_create_srq_ex", || {
+        let wanted = required(wanted, "srq_init_attr_ex")?;
+        offered(wanted.comp_mask, IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | XRC)?;
+        let has = |bits| wanted.comp_mask & bits == bits;
+        let xrc = match if has(IBV_SRQ_INIT_ATTR_TYPE) { wanted.srq_type } else { IBV_SRQT_BASIC } {
+            _ if !has(IBV_SRQ_INIT_ATTR_PD) => {
+                return Err(Error::invalid("comp_mask lacks the PD"));
+            }
+            IBV_SRQT_BASIC => None,
+            IBV_SRQT_XRC if has(XRC) => Some((wanted.xrcd.share()?, wanted.cq.share()?)),
+            IBV_SRQT_XRC => return Err(Error::invalid("comp_mask lacks the XRC domain or the CQ")),
+            _ => return Err(Error::NOT_OFFERED),
+        };
+        create(wanted.pd, wanted.srq_context, &mut wanted.attr, xrc)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_modify_srq(srq: Handle<Srq>, wanted: Option<&ibv_srq_attr>, mask: u32) -> c_int {
+    call::errno("ibv_modify_srq", || {
+        let wanted = required(wanted, "srq_attr")?;
+        offered(mask, IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT)?;
+        let depth = (mask & IBV_SRQ_MAX_WR != 0).then_some(wanted.max_wr);
+        let low_water = (mask & IBV_SRQ_LIMIT != 0).then_some(wanted.srq_limit);
+        Ok(srq.get()?.inner.modify(depth, low_water)?)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_query_srq(srq: Handle<Srq>, out: Out<ibv_srq_attr>) -> c_int {
+    call::errno("ibv_query_srq", || {
+        let srq = &srq.get()?.inner;
+        let (max_wr, max_sge, srq_limit) = (srq.depth(), srq.sges(), srq.low_water());
+        required(out, "srq_attr")?.write(ibv_srq_attr { max_wr, max_sge, srq_limit });
+        Ok(())
+    })
+}
+
+pub extern "C" fn get_srq_num(srq: Handle<Srq>, out: Out<u32>) -> c_int {
+    call::errno("ibv_get_srq_num", || {
+        // Only XRC queues have numbers.
+        let number = srq.get()?.inner.number().ok_or(Error::NOT_OFFERED)?;
+        required(out, "srq_num")?.write(number.0);
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn ibv_destroy_srq(srq: Handle<Srq>) -> c_int {
+    call::errno("ibv_destroy_srq", || {
+        srq.get()?.inner.retire(srq, &srq.get()?.pd.context)?;
+        srq.destroy()
+    })
+}
