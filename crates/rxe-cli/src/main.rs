@@ -2,6 +2,7 @@
 
 mod operate;
 mod private;
+mod run;
 
 use std::process::ExitCode;
 
@@ -17,12 +18,16 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Run(run::Args),
+    Env(run::env::Args),
     #[command(flatten)]
     Operate(operate::Command),
 }
 
 fn main() -> ExitCode {
     match Cli::parse().command {
+        Command::Run(args) => run::run(&args),
+        Command::Env(args) => run::env::run(&args),
         Command::Operate(command) => command.run(),
     }
 }

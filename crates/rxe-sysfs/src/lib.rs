@@ -20,7 +20,7 @@ type Pointer = *mut c_void;
 /// The `open` family is variadic in C. On Linux's calling conventions an integer travels the same
 /// way whether it is named or not, so passing on a mode that may not be there is harmless.
 macro_rules! interpose {
-    ($($($name:ident)|+ $signature:tt -> $result:ty;)*) => {
+    ($($($name:ident)|+: $signature:tt -> $result:ty;)*) => {
         $($(interpose!(@one $name $signature $result);)+)*
     };
     (@one $name:ident ($([$before:ident: $before_type:ty])? path $(, $after:ident: $after_type:ty)*)
@@ -47,29 +47,29 @@ macro_rules! interpose {
 }
 
 interpose! {
-    open | open64 (path, flags: c_int, mode: c_uint) -> c_int;
-    __open_2 | __open64_2 | access | euidaccess | eaccess (path, flags: c_int) -> c_int;
-    openat | openat64 | faccessat ([dir: c_int] path, flags: c_int, mode: c_uint) -> c_int;
-    __openat_2 | __openat64_2 ([dir: c_int] path, flags: c_int) -> c_int;
-    fopen | fopen64 (path, mode: Pointer) -> Pointer;
-    opendir | canonicalize_file_name (path) -> Pointer;
-    scandir | scandir64 (path, list: Pointer, filter: Pointer, order: Pointer) -> c_int;
-    stat | stat64 | lstat | lstat64 (path, out: Pointer) -> c_int;
-    __xstat | __xstat64 | __lxstat | __lxstat64 ([version: c_int] path, out: Pointer) -> c_int;
-    fstatat | fstatat64 ([dir: c_int] path, out: Pointer, flags: c_int) -> c_int;
-    statx ([dir: c_int] path, flags: c_int, mask: c_uint, out: Pointer) -> c_int;
-    readlink (path, out: Pointer, size: usize) -> isize;
-    realpath (path, out: Pointer) -> Pointer;
-    __realpath_chk (path, out: Pointer, size: usize) -> Pointer;
-    getxattr | lgetxattr (path, name: Pointer, out: Pointer, size: usize) -> isize;
-    chdir (path) -> c_int;
+    open | open64: (path, flags: c_int, mode: c_uint) -> c_int;
+    __open_2 | __open64_2 | access | euidaccess | eaccess: (path, flags: c_int) -> c_int;
+    openat | openat64 | faccessat: ([dir: c_int] path, flags: c_int, mode: c_uint) -> c_int;
+    __openat_2 | __openat64_2: ([dir: c_int] path, flags: c_int) -> c_int;
+    fopen | fopen64: (path, mode: Pointer) -> Pointer;
+    opendir | canonicalize_file_name: (path) -> Pointer;
+    scandir | scandir64: (path, list: Pointer, filter: Pointer, order: Pointer) -> c_int;
+    stat | stat64 | lstat | lstat64: (path, out: Pointer) -> c_int;
+    __xstat | __xstat64 | __lxstat | __lxstat64: ([version: c_int] path, out: Pointer) -> c_int;
+    fstatat | fstatat64: ([dir: c_int] path, out: Pointer, flags: c_int) -> c_int;
+    statx: ([dir: c_int] path, flags: c_int, mask: c_uint, out: Pointer) -> c_int;
+    readlink: (path, out: Pointer, size: usize) -> isize;
+    realpath: (path, out: Pointer) -> Pointer;
+    __realpath_chk: (path, out: Pointer, size: usize) -> Pointer;
+    getxattr | lgetxattr: (path, name: Pointer, out: Pointer, size: usize) -> isize;
+    chdir: (path) -> c_int;
 }
 
 // What `stat` and its kin are called in 32-bit programs built with a 64-bit `time_t`.
 #[cfg(target_pointer_width = "32")]
 interpose! {
-    __stat64_time64 | __lstat64_time64 (path, out: Pointer) -> c_int;
-    __fstatat64_time64 ([dir: c_int] path, out: Pointer, flags: c_int) -> c_int;
+    __stat64_time64 | __lstat64_time64: (path, out: Pointer) -> c_int;
+    __fstatat64_time64: ([dir: c_int] path, out: Pointer, flags: c_int) -> c_int;
 }
 
 /// The next definition of `name`, which ends in a NUL, or null if there is none.
