@@ -132,7 +132,8 @@ macro_rules! attributes {
         }
 
         impl Changes {
-            fn mask(&self) -> Mask {
+            /// The attributes that are given.
+            pub fn mask(&self) -> Mask {
                 let mut mask = Mask::empty();
                 mask.set(Mask::CUR_STATE, self.current_state.is_some());
                 $(mask.set(Mask::$flag, self.$field.is_some());)*

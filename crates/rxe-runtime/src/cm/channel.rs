@@ -9,7 +9,7 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use rxe_core::cm;
 
 use super::{Id, Membership};
-use crate::{Engine, Error, EventQueue, lock};
+use crate::{Engine, Error, EventQueue, Qp, lock};
 
 pub(super) type Queue = EventQueue<(Arc<Inbox>, Event)>;
 
@@ -87,6 +87,11 @@ impl Channel {
         })
     }
 
+    /// Whether no event waits.
+    pub fn is_empty(&self) -> bool {
+        self.check_process().is_ok() && self.queue.waiting() == 0
+    }
+
     /// Takes an event if there is one.
     pub fn try_take(&self) -> Result<Option<Delivery>, Error> {
         self.check_process()?;
@@ -109,6 +114,8 @@ impl AsFd for Channel {
 /// replies, so no lock here is held during a call.
 pub(super) struct Inbox {
     pub token: AtomicUsize,
+    /// The queue pair to flush as soon as the connection ends.
+    pub flushed_at_end: Mutex<Option<Arc<Qp>>>,
     place: Mutex<Place>,
     /// How many of its events are in a channel, so that an ID with none need not search there.
     queued: AtomicUsize,
@@ -124,9 +131,9 @@ enum Place {
 
 impl Inbox {
     pub fn new() -> Arc<Self> {
-        let (token, queued, unacknowledged, acknowledged) = Default::default();
+        let (token, flushed_at_end, queued, unacknowledged, acknowledged) = Default::default();
         let place = Mutex::new(Place::Holding(Vec::new()));
-        Arc::new(Self { token, place, queued, unacknowledged, acknowledged })
+        Arc::new(Self { token, flushed_at_end, place, queued, unacknowledged, acknowledged })
     }
 
     pub fn push(self: &Arc<Self>, event: Event) {

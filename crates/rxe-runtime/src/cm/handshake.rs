@@ -5,7 +5,7 @@
 use rxe_control::cm::Action;
 use rxe_core::cm::mad::room;
 use rxe_core::cm::{self, Offer, Path, RejectReason, Terms, Transport};
-use rxe_core::limits::READ_DEPTH;
+use rxe_core::limits::{READ_DEPTH, TIMER_CODE};
 use rxe_core::qp::{self, Changes};
 
 use super::id::{Role, State};
@@ -21,7 +21,11 @@ impl Id {
         }
         READ_DEPTH.check(offer.responder_resources.max(offer.initiator_depth))?;
         let traffic_class = state.options.traffic_class;
-        let ack_timeout = state.options.ack_timeout.unwrap_or(Path::ACK_TIMEOUT);
+        // The code for "never" would give the passive side the shortest timeout there is.
+        let ack_timeout = match state.options.ack_timeout {
+            Some(0) => TIMER_CODE.max as u8,
+            chosen => chosen.unwrap_or(Path::ACK_TIMEOUT),
+        };
         self.call(&state, Action::Connect { offer, traffic_class, ack_timeout })?;
         state.role = Role::Active;
         Ok(())
@@ -57,7 +61,8 @@ impl Id {
     }
 
     /// Flushes the queue pair and ends the connection, or agrees to the peer's ending it.
-    pub fn disconnect(&self, qp: Option<&Qp>) -> Result<(), Error> {
+    /// Returns whether the event that says it is over has yet to be taken.
+    pub fn disconnect(&self, qp: Option<&Qp>) -> Result<bool, Error> {
         let state = self.state()?;
         if !matches!(state.role, Role::Active | Role::Passive) {
             return Err(Error::Cm("the identifier has no connection"));
@@ -65,7 +70,7 @@ impl Id {
         // An acknowledgement that has arrived should complete its send, and not see it flushed.
         self.drain(&state);
         fail(qp)?;
-        self.tell(&state, Action::Disconnect)
+        self.tell(&state, Action::Disconnect).map(|()| !state.ended)
     }
 
     /// Does what an event of this ID's calls for, and returns what to tell the application.
@@ -82,10 +87,14 @@ impl Id {
                 });
             }
             Event::Remote(cm::Event::Rejected { .. } | cm::Event::Unreachable) => {
+                state.ended = true;
                 _ = fail(qp.filter(|qp| qp.kind() != qp::QpKind::Ud));
             }
             // The news came by another way than the peer's last packets, and may have passed them.
-            Event::Remote(cm::Event::Disconnected { .. }) => self.drain(&state),
+            Event::Remote(cm::Event::Disconnected { .. }) => {
+                state.ended = true;
+                self.drain(&state);
+            }
             Event::Joined(membership) => return Ok(state.attach(membership, qp)),
             _ => {}
         }
@@ -118,7 +127,7 @@ impl State {
     }
 }
 
-fn fail(qp: Option<&Qp>) -> Result<(), Error> {
+pub(super) fn fail(qp: Option<&Qp>) -> Result<(), Error> {
     let failed = Changes { state: Some(qp::State::Error), ..Changes::default() };
     qp.filter(|qp| qp.state() != qp::State::Reset).map_or(Ok(()), |qp| qp.modify(&failed))
 }

@@ -11,7 +11,7 @@ use rxe_core::wire::RnrTimer;
 
 use super::channel::Inbox;
 use super::{Channel, Event, Membership};
-use crate::{Engine, Error, lock};
+use crate::{Engine, Error, Qp, lock};
 
 /// A listener, one end of a connection, or a user of datagram services. Dropping it tells the peer.
 pub struct Id {
@@ -65,6 +65,8 @@ pub(super) struct State {
     pub terms: Option<Terms>,
     /// How many READs and atomics this end serves, and how many it issues.
     pub depths: (u8, u8),
+    /// Whether the application has been told that the connection is over.
+    pub ended: bool,
     pub groups: Vec<Membership>,
 }
 
@@ -114,6 +116,12 @@ impl Id {
     /// Queues an event of the application's own making.
     pub fn raise(&self, event: Event) {
         self.inbox.push(event);
+    }
+
+    /// Has the end of the connection flush `qp` and be agreed to at once, whether or not anyone
+    /// takes the event. The ID lets go of `qp` when it is dropped, and no later.
+    pub fn flush_at_end(&self, qp: Arc<Qp>) {
+        *lock(&self.inbox.flushed_at_end) = Some(qp);
     }
 
     /// Its addresses.
@@ -222,6 +230,7 @@ impl State {
 impl Drop for Id {
     fn drop(&mut self) {
         let Ok(state) = self.state() else { return };
+        lock(&self.inbox.flushed_at_end).take();
         self.inbox.redirect(None);
         let Some(number) = state.number else { return };
         self.engine.cm.remove(number);

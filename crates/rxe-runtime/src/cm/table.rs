@@ -3,9 +3,12 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
 
+use rxe_control::cm::{Action, Request};
+use rxe_control::protocol;
 use rxe_core::cm;
 
 use super::channel::{Inbox, Queue};
+use super::handshake::fail;
 use super::{Event, Id};
 use crate::{Engine, lock};
 
@@ -28,6 +31,13 @@ impl Table {
         // A request for a listener that has gone is dropped here, which refuses it.
         let inbox = lock(&self.inboxes).get(&id).cloned();
         if let Some(inbox) = inbox {
+            if let (Event::Remote(cm::Event::Disconnected { .. }), Some(qp)) =
+                (&event, &*lock(&inbox.flushed_at_end))
+            {
+                // These fail only if the device has gone, which has flushed everything.
+                _ = qp.context().drain().and_then(|()| fail(Some(qp)));
+                _ = engine.client().tell(protocol::Request::Cm(Request::On(id, Action::Disconnect)));
+            }
             inbox.push(event);
         }
     }
