@@ -26,4 +26,6 @@ pub use device::{DeviceId, DeviceInfo};
 pub use error::{Error, Refusal, describe_port_holders};
 pub use protocol::{DaemonInfo, Mode, Notice};
 pub use sys::spawn_thread;
+#[cfg(feature = "plane")]
+pub use sys::watch;
 pub use text::Escaped;

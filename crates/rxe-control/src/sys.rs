@@ -70,7 +70,7 @@ pub(crate) fn peer_pidfd(socket: BorrowedFd, pid: u32) -> io::Result<OwnedFd> {
 
 /// Lets tasks wait for `fd` to be readable.
 #[cfg(feature = "plane")]
-pub(crate) fn watch(fd: OwnedFd) -> io::Result<tokio::io::unix::AsyncFd<OwnedFd>> {
+pub fn watch(fd: OwnedFd) -> io::Result<tokio::io::unix::AsyncFd<OwnedFd>> {
     use tokio::io::{Interest, unix::AsyncFd};
     // SAFETY: an `OwnedFd` keeps one descriptor open for as long as it lives.
     Ok(unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) }?)

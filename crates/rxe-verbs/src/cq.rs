@@ -106,14 +106,14 @@ impl Cq {
         if let Some(completion) = self.poll()? {
             return Ok(completion);
         }
-        self.sleepers.fetch_add(1, SeqCst);
+        let _sleeper = self.sleeper(channel);
         let deadline = Deadline::after(timeout.into());
-        let outcome = event::wait(channel.as_fd(), deadline, || self.arm_and_poll(channel));
-        // This thread may have used up the announcement that another one armed the queue for.
-        if self.sleepers.fetch_sub(1, SeqCst) > 1 {
-            channel.inner.events().push(self.id.0);
-        }
-        outcome
+        event::wait(channel.as_fd(), deadline, || self.arm_and_poll(channel))
+    }
+
+    pub(crate) fn sleeper<'a>(&'a self, channel: &'a CompletionChannel) -> Sleeper<'a> {
+        self.sleepers.fetch_add(1, SeqCst);
+        Sleeper(self, channel)
     }
 
     pub(crate) fn own_channel(&self) -> Result<&CompletionChannel> {
@@ -143,5 +143,18 @@ impl Cq {
     /// Changes the capacity, and keeps what is queued.
     pub fn resize(&self, capacity: u32) -> Result<()> {
         self.inner.resize(capacity).map_err(Error::runtime)
+    }
+}
+
+/// A thread or task that waits on a completion queue.
+pub(crate) struct Sleeper<'a>(&'a Cq, &'a CompletionChannel);
+
+impl Drop for Sleeper<'_> {
+    fn drop(&mut self) {
+        let Self(cq, channel) = self;
+        // It may have used up the announcement that another one armed the queue for.
+        if cq.sleepers.fetch_sub(1, SeqCst) > 1 {
+            channel.inner.events().push(cq.id.0);
+        }
     }
 }

@@ -31,6 +31,8 @@ pub enum ErrorKind {
     TimedOut,
     /// A work request completed with this status.
     Failed(Status),
+    /// The peer refused the connection, or nothing listens there.
+    Refused,
     /// A completion queue overflowed.
     Overflow,
     /// There is no such daemon, device or interface.
@@ -52,6 +54,7 @@ pub enum ErrorKind {
 /// Those that a busy program meets take no allocation.
 enum Cause {
     Text(Cow<'static, str>),
+    Refusal(String, Vec<u8>),
     Runtime(runtime::Error),
     Work(CompletionKind, Status, Option<Failure>),
 }
@@ -60,6 +63,18 @@ impl Error {
     /// What sort of thing went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.kind
+    }
+
+    /// What a peer that [refused](ErrorKind::Refused) a connection sent along, padded with zeros.
+    pub fn refusal(&self) -> Option<&[u8]> {
+        match &self.cause {
+            Cause::Refusal(_, private_data) => Some(private_data),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn refused(text: String, private_data: Vec<u8>) -> Self {
+        Self { kind: ErrorKind::Refused, cause: Cause::Refusal(text, private_data) }
     }
 
     pub(crate) fn new(kind: ErrorKind, text: impl Into<Cow<'static, str>>) -> Self {
@@ -100,6 +115,7 @@ impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.cause {
             Cause::Text(text) => f.write_str(text),
+            Cause::Refusal(text, _) => f.write_str(text),
             Cause::Runtime(error) => error.fmt(f),
             Cause::Work(kind, status, None) => write!(f, "{kind:?} failed: {status}"),
             Cause::Work(kind, Status::Flushed, Some(failure)) => {
@@ -124,6 +140,7 @@ impl From<Error> for io::Error {
         let kind = match error.kind {
             ErrorKind::InvalidInput => io::ErrorKind::InvalidInput,
             ErrorKind::TimedOut => io::ErrorKind::TimedOut,
+            ErrorKind::Refused => io::ErrorKind::ConnectionRefused,
             ErrorKind::NotFound => io::ErrorKind::NotFound,
             ErrorKind::PermissionDenied => io::ErrorKind::PermissionDenied,
             ErrorKind::Unsupported => io::ErrorKind::Unsupported,

@@ -20,7 +20,11 @@
 //! Every object is [`Send`] and [`Sync`], and keeps alive what it depends on, so objects can be
 //! dropped in any order. Peers are served by a background thread while the program does nothing.
 
+pub mod cm;
+
 mod address;
+#[cfg(feature = "tokio")]
+mod asynchronous;
 mod channel;
 mod completion;
 mod cq;

@@ -36,7 +36,9 @@ impl Table {
             {
                 // These fail only if the device has gone, which has flushed everything.
                 _ = qp.context().drain().and_then(|()| fail(Some(qp)));
-                _ = engine.client().tell(protocol::Request::Cm(Request::On(id, Action::Disconnect)));
+                _ = engine
+                    .client()
+                    .tell(protocol::Request::Cm(Request::On(id, Action::Disconnect)));
             }
             inbox.push(event);
         }

@@ -52,7 +52,8 @@ impl State {
                 let mut access = Access::REMOTE_WRITE;
                 // Until the terms are known, the depths given later are what limits the peer.
                 let reads = serves > 0 || self.terms.is_none();
-                access.set(Access::REMOTE_READ | Access::REMOTE_ATOMIC | Access::FLUSH_GLOBAL, reads);
+                access
+                    .set(Access::REMOTE_READ | Access::REMOTE_ATOMIC | Access::FLUSH_GLOBAL, reads);
                 changes.access = Some(access);
             }
             (_, ReadyToReceive, Some(terms)) => {

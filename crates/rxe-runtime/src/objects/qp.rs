@@ -72,7 +72,7 @@ pub struct Qp {
     groups: Mutex<Vec<Gid>>,
     token: u64,
     /// Kept so that they count as in use.
-    _queues: (Vec<Arc<CqInner>>, Option<Arc<SrqInner>>),
+    queues: (Vec<Arc<CqInner>>, Option<Arc<SrqInner>>),
     domain: Arc<Domain>,
 }
 
@@ -209,7 +209,7 @@ impl Qp {
             watcher.show(handle.qpn(), handle.kind(), Attributes::default());
             queues.0.iter().for_each(|cq| cq.fed_by(index));
             let (groups, domain) = (Mutex::default(), Arc::clone(domain));
-            return Ok(Self { handle, driver, watcher, groups, token, _queues: queues, domain });
+            return Ok(Self { handle, driver, watcher, groups, token, queues, domain });
         }
         Err(Error::Exhausted { what: "queue pairs", limit: MAX_SHARDS * QPS_PER_SHARD })
     }
@@ -227,6 +227,11 @@ impl Qp {
     /// Its kind.
     pub fn kind(&self) -> QpKind {
         self.handle.kind()
+    }
+
+    /// Whether it receives through a shared queue.
+    pub fn has_srq(&self) -> bool {
+        self.queues.1.is_some()
     }
 
     /// Its state.

@@ -67,11 +67,11 @@ impl FromStr for Endpoint {
 #[must_use]
 pub struct ConnectOptions {
     ack_timeout: Option<Duration>,
-    retries: u8,
+    pub(crate) retries: u8,
     rnr_delay: Duration,
-    rnr_retries: Option<u8>,
-    read_depth: u8,
-    traffic_class: u8,
+    pub(crate) rnr_retries: Option<u8>,
+    pub(crate) read_depth: u8,
+    pub(crate) traffic_class: u8,
 }
 
 impl Default for ConnectOptions {
@@ -122,18 +122,18 @@ impl ConnectOptions {
         Self { traffic_class, ..self }
     }
 
-    fn timeout_code(&self) -> u8 {
+    pub(crate) fn timeout_code(&self) -> u8 {
         let covers = |timeout, code: u8| Duration::from_nanos(4096_u64 << code) >= timeout;
         self.ack_timeout
             .map_or(0, |timeout| (1..31).find(|&code| covers(timeout, code)).unwrap_or(31))
     }
 
-    fn rnr_timer(&self) -> RnrTimer {
+    pub(crate) fn rnr_timer(&self) -> RnrTimer {
         // Code 0 is the longest.
         (1..32).map(RnrTimer::new).find(|timer| timer.wait() >= self.rnr_delay).unwrap_or_default()
     }
 
-    fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         RETRY_COUNT
             .check(self.retries)
             .and(READ_DEPTH.check(self.read_depth))
