@@ -192,3 +192,17 @@ pub unsafe fn array<'a, T>(start: *const T, count: impl TryInto<usize>) -> Resul
         _ => Err(Error::invalid("a list is null or has a negative length")),
     }
 }
+
+/// A list for C. It is from `malloc` because programs may reorder or shorten it before freeing it.
+pub fn null_terminated<T>(mut list: Vec<Handle<T>>) -> Result<*mut Handle<T>> {
+    list.push(Handle::default());
+    // SAFETY: the block is as long as the list, with `malloc`'s alignment.
+    unsafe {
+        let copy = libc::malloc(size_of_val(&*list)).cast::<Handle<T>>();
+        if copy.is_null() {
+            return Err(Error::quiet(libc::ENOMEM));
+        }
+        copy.copy_from_nonoverlapping(list.as_ptr(), list.len());
+        Ok(copy)
+    }
+}

@@ -17,6 +17,7 @@
 mod declare;
 
 mod call;
+mod cm;
 mod error;
 mod explain;
 mod handle;

@@ -10,7 +10,7 @@ use super::{c_string, lock};
 use crate::call;
 use crate::error::{Error, Result};
 use crate::explain::explain;
-use crate::handle::{Handle, Out, Visible, object};
+use crate::handle::{Handle, Out, Visible, null_terminated, object};
 use crate::sys::*;
 
 /// Every device that has been listed. They are never freed: programs compare them by address, and
@@ -58,31 +58,24 @@ pub fn engine() -> Result<Arc<Engine>> {
     Ok(Engine::shared(Client::connect)?)
 }
 
-#[unsafe(no_mangle)]
-pub extern "C" fn ibv_get_device_list(count: Out<c_int>) -> *mut Handle<Device> {
-    // As on a machine with no adapter, the list is empty and not an error.
-    let infos = call::null("ibv_get_device_list", || match engine()?.devices()? {
+/// The devices, or an error if there are none.
+pub fn devices(engine: &Engine) -> Result<Vec<DeviceInfo>> {
+    match engine.devices()? {
         none if none.is_empty() => {
             Err(Error::new(libc::ENODEV, "the daemon has no device: add one with `rxe link add`"))
         }
         infos => Ok(infos),
-    });
-    count.map(|count| count.write(infos.len() as c_int));
-    call::null("ibv_get_device_list", || {
-        let list: Box<[_]> = infos.iter().map(Device::of).chain([Handle::default()]).collect();
-        // SAFETY: the block is as long as the list, with `malloc`'s alignment.
-        unsafe {
-            let copy = libc::malloc(size_of_val(&*list)).cast::<Handle<Device>>();
-            if copy.is_null() {
-                return Err(Error::quiet(libc::ENOMEM));
-            }
-            copy.copy_from_nonoverlapping(list.as_ptr(), list.len());
-            Ok(copy)
-        }
-    })
+    }
 }
 
-/// The list is from `malloc` because programs may reorder or shorten it before freeing it.
+#[unsafe(no_mangle)]
+pub extern "C" fn ibv_get_device_list(count: Out<c_int>) -> *mut Handle<Device> {
+    // As on a machine with no adapter, the list is empty and not an error.
+    let infos = call::null("ibv_get_device_list", || devices(&*engine()?));
+    count.map(|count| count.write(infos.len() as c_int));
+    call::null("ibv_get_device_list", || null_terminated(infos.iter().map(Device::of).collect()))
+}
+
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ibv_free_device_list(list: *mut Handle<Device>) {
     // SAFETY: it is null or from `ibv_get_device_list`.

@@ -29,16 +29,16 @@ mod system;
 mod xrcd;
 
 pub use ah::Ah;
-pub use channel::CompChannel;
+pub use channel::{CompChannel, ibv_create_comp_channel, ibv_destroy_comp_channel};
 pub use context::Context;
-pub use cq::Cq;
-pub use device::Device;
+pub use cq::{Cq, ibv_create_cq, ibv_destroy_cq};
+pub use device::{Device, devices, engine};
 pub use dm::Dm;
 pub use mr::Mr;
 pub use mw::Mw;
-pub use pd::{Pd, Td};
-pub use qp::Qp;
-pub use srq::Srq;
+pub use pd::{Pd, Td, ibv_alloc_pd};
+pub use qp::{Qp, create_qp_ex, ibv_destroy_qp, qp_kind};
+pub use srq::{Srq, create_srq_ex, ibv_destroy_srq};
 pub use xrcd::Xrcd;
 
 use std::ffi::c_char;

@@ -17,7 +17,7 @@ use super::xrcd::NOT_SHARED;
 use super::{Context, Pd, Xrcd, lock};
 use crate::call;
 use crate::error::{Error, Result, offered, required};
-use crate::handle::{Handle, Visible, object};
+use crate::handle::{Handle, Visible, field, object};
 use crate::sys::*;
 
 #[repr(C)]
@@ -38,6 +38,12 @@ pub struct Qp {
 object!(Qp, "queue pair");
 
 impl Qp {
+    /// Shows the program what the connection manager has done to the queue pair.
+    pub fn moved(&self, address: Option<ibv_ah_attr>) {
+        address.inspect(|address| *lock(&self.address) = *address);
+        field!(self.c => qp_base.state = self.inner.state() as u32);
+    }
+
     /// Wraps the runtime's queue pair. `made` has nothing in it that the queue pair does not use.
     fn publish(
         inner: Arc<Watched<rxe_runtime::Qp>>,
@@ -82,6 +88,17 @@ impl Qp {
     }
 }
 
+pub fn qp_kind(qp_type: u32) -> Result<QpKind> {
+    Ok(match qp_type {
+        IBV_QPT_RC => QpKind::Rc,
+        IBV_QPT_UC => QpKind::Uc,
+        IBV_QPT_UD => QpKind::Ud,
+        IBV_QPT_XRC_SEND => QpKind::XrcSend,
+        IBV_QPT_XRC_RECV => QpKind::XrcReceive,
+        _ => return Err(Error::NOT_OFFERED),
+    })
+}
+
 /// Creates a queue pair, and writes its real capacity back to `wanted`.
 fn create(wanted: &mut ibv_qp_init_attr_ex) -> Result<Handle<Qp>> {
     let has = |bit| wanted.comp_mask & bit != 0;
@@ -91,14 +108,7 @@ fn create(wanted: &mut ibv_qp_init_attr_ex) -> Result<Handle<Qp>> {
     if has(IBV_QP_INIT_ATTR_CREATE_FLAGS) {
         offered(wanted.create_flags, 0_u32)?;
     }
-    let kind = match wanted.qp_type {
-        IBV_QPT_RC => QpKind::Rc,
-        IBV_QPT_UC => QpKind::Uc,
-        IBV_QPT_UD => QpKind::Ud,
-        IBV_QPT_XRC_SEND => QpKind::XrcSend,
-        IBV_QPT_XRC_RECV => QpKind::XrcReceive,
-        _ => return Err(Error::NOT_OFFERED),
-    };
+    let kind = qp_kind(wanted.qp_type)?;
     if has(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) {
         offered(wanted.send_ops_flags, qp_ex::offered_on(kind))?;
     }

@@ -1,0 +1,92 @@
+//! The contexts that ids share.
+//!
+//! They stay open until the process ends, so whatever a program made from `id->verbs` or `id->pd`
+//! outlives the id.
+
+use std::ffi::c_int;
+use std::sync::{Arc, Mutex};
+
+use rxe_control::DeviceId;
+use rxe_core::link::Route;
+use rxe_runtime::Engine;
+
+use crate::call;
+use crate::error::{Error, Result};
+use crate::handle::{Handle, Out, null_terminated};
+use crate::sys::ibv_ah_attr;
+use crate::verbs::{self, Context, Pd, lock};
+
+static OPEN: Mutex<Vec<Shared>> = Mutex::new(Vec::new());
+
+/// A device's context, and the protection domain of programs that name none.
+#[derive(Clone)]
+pub struct Shared {
+    id: DeviceId,
+    pub context: Arc<Context>,
+    pub pd: Arc<Pd>,
+}
+
+impl Shared {
+    pub fn open(engine: &Arc<Engine>, id: DeviceId) -> Result<Self> {
+        let is_it =
+            |open: &&Self| open.id == id && Arc::ptr_eq(open.context.inner.engine(), engine);
+        if let Some(open) = lock(&OPEN).iter().find(is_it) {
+            return Ok(open.clone());
+        }
+        // The lock is not held meanwhile, which a `fork` in another thread would make permanent.
+        let context = Context::new(engine.open(id)?)?;
+        let pd = made(verbs::ibv_alloc_pd(Handle::own(Arc::clone(&context))))?.share()?;
+        let mut all = lock(&OPEN);
+        all.push(Self { id, context, pd });
+        Ok(all.iter().find(is_it).unwrap_or(&all[all.len() - 1]).clone())
+    }
+
+    /// The attributes of an address handle for `route`.
+    pub fn ah_attr(&self, route: &Route) -> Result<ibv_ah_attr> {
+        let gids = self.context.inner.info()?.gids;
+        let gone =
+            || Error::new(libc::EADDRNOTAVAIL, format!("the device has lost {}", route.source));
+        let index = gids.iter().position(|gid| *gid == Some(route.source)).ok_or_else(gone)?;
+        let mut attr = ibv_ah_attr { is_global: 1, port_num: 1, ..ibv_ah_attr::default() };
+        attr.grh.dgid.raw = route.destination.0;
+        attr.grh.sgid_index = index as u8;
+        attr.grh.hop_limit = rxe_core::cm::Path::HOP_LIMIT;
+        attr.grh.traffic_class = route.traffic_class;
+        Ok(attr)
+    }
+}
+
+/// The engine, provided that it has a device.
+pub fn engine() -> Result<Arc<Engine>> {
+    let engine = verbs::engine()?;
+    verbs::devices(&engine).map(|_| engine)
+}
+
+/// The outcome of a verbs call that makes an object, and has said why if it did not.
+pub fn made<T>(handle: Handle<T>) -> Result<Handle<T>> {
+    match handle.is_null() {
+        true => {
+            Err(Error::quiet(std::io::Error::last_os_error().raw_os_error().unwrap_or(libc::EIO)))
+        }
+        false => Ok(handle),
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rdma_get_devices(count: Out<'_, c_int>) -> *mut Handle<Context> {
+    call::null("rdma_get_devices", || {
+        let count = count.map(|count| count.write(0));
+        let (engine, mut list) = (verbs::engine()?, Vec::new());
+        for device in verbs::devices(&engine)? {
+            list.push(Handle::to(&Shared::open(&engine, device.id)?.context));
+        }
+        count.into_iter().for_each(|count| *count = list.len() as c_int);
+        null_terminated(list)
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rdma_free_devices(list: *mut Handle<Context>) {
+    // SAFETY: it is null or from `rdma_get_devices`.
+    unsafe { libc::free(list.cast()) }
+}
