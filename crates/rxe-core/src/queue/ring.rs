@@ -214,6 +214,32 @@ pub struct Entry<'a, T> {
 
 impl<T: Copy> Reader<T> {
     /// The oldest entry, if there is one.
+    ///
+    /// ```
+    /// let (writer, mut reader) = rxe_core::queue::channel::<u8>(1, 0).unwrap();
+    /// writer.push(|_| 7).unwrap();
+    /// assert_eq!(*reader.queue_head().unwrap().value, 7);
+    /// reader.remove_head();
+    /// assert!(reader.queue_head().is_none());
+    /// ```
+    ///
+    /// The entry does not survive its removal:
+    ///
+    /// ```compile_fail,E0502
+    /// # let (_, mut reader) = rxe_core::queue::channel::<u8>(1, 0).unwrap();
+    /// let head = reader.queue_head().unwrap();
+    /// reader.remove_head();
+    /// assert_eq!(*head.value, 7);
+    /// ```
+    ///
+    /// Nor does it outlive its queue:
+    ///
+    /// ```compile_fail,E0505
+    /// # let (_, reader) = rxe_core::queue::channel::<u8>(1, 0).unwrap();
+    /// let head = reader.queue_head().unwrap();
+    /// drop(reader);
+    /// assert_eq!(*head.value, 7);
+    /// ```
     #[inline]
     pub fn queue_head(&self) -> Option<Entry<'_, T>> {
         self.get(0)
