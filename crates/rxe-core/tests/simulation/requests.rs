@@ -2,7 +2,6 @@
 
 use rxe_core::Lkey;
 use rxe_core::failure::Failure;
-use rxe_core::work::Target;
 
 use crate::prelude::*;
 
@@ -172,10 +171,9 @@ fn a_request_out_of_range_is_refused_at_the_post() {
 fn a_request_is_copied_during_the_post() {
     let mut script = Script::rc();
     let mut sges = [script.end.memory.sge(0, 4)];
-    let mut posted = request(0, SEND);
-    script.end.qp.post_send(&posted, Buffers::Registered(&sges)).unwrap();
-    (sges[0].length, posted.target) = (9, Target::Xrc(Default::default()));
-    script.end.submit(request(1, posted.work), &sges);
+    script.end.submit(request(0, SEND), &sges);
+    sges[0].length = 9;
+    script.end.submit(request(1, SEND), &sges);
     let lengths: Vec<_> = script.output().iter().map(|seen| seen.payload.len()).collect();
     assert_eq!(lengths, [4, 9]);
 }
