@@ -1,16 +1,31 @@
 //! The `rxe` command.
 
+mod manual;
 mod operate;
+mod perf;
 mod private;
 mod run;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
-/// Soft RoCE in userspace.
+const EXAMPLES: &str = "\
+Examples:
+  rxe perf                                    Check and measure RDMA on this machine
+  rxe run -- ibv_devinfo                      Run a stock program on a loopback device
+  rxe run --netdev eth0 -- rping -s           ...or on a real interface
+  rxe status --watch                          See queue pairs, rates and errors
+  rxe doctor 192.0.2.1                        Find out why a peer does not answer
+
+Exit status: 0 on success, 1 on failure, 2 for a bad command line, 3 if no daemon is running,
+4 if `perf` found wrong data. `run` has the status of its program.
+
+Set NO_COLOR for plain text.";
+
+/// RDMA over an ordinary network interface: soft RoCE with no kernel module and no root
 #[derive(Parser)]
-#[command(name = "rxe", version)]
+#[command(name = "rxe", version, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -18,16 +33,21 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Perf(perf::Args),
     Run(run::Args),
     Env(run::env::Args),
     #[command(flatten)]
     Operate(operate::Command),
+    #[command(flatten)]
+    Manual(manual::Command),
 }
 
 fn main() -> ExitCode {
     match Cli::parse().command {
+        Command::Perf(args) => args.run(),
         Command::Run(args) => run::run(&args),
         Command::Env(args) => run::env::run(&args),
         Command::Operate(command) => command.run(),
+        Command::Manual(command) => command.run(Cli::command()),
     }
 }

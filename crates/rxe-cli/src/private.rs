@@ -13,11 +13,18 @@ pub const SUBCOMMAND: &str = "private-daemon";
 /// A private daemon stays for as long as this process lives, even if it calls `exec`.
 pub fn connect(netdevs: &[String]) -> Result<Client, Error> {
     let daemon = || {
-        let mut command = Command::new(std::env::current_exe().unwrap_or("/proc/self/exe".into()));
-        command.arg0("rxe").arg(SUBCOMMAND);
+        let mut command = this_program();
+        command.arg(SUBCOMMAND);
         command
     };
     let client = Client::connect_or_spawn(daemon, netdevs, drop)?;
     client.keep_daemon_alive()?;
     Ok(client)
+}
+
+/// A command that runs `rxe` again.
+pub fn this_program() -> Command {
+    let mut command = Command::new(std::env::current_exe().unwrap_or("/proc/self/exe".into()));
+    command.arg0("rxe");
+    command
 }

@@ -8,7 +8,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use rxe_control::plane::Service;
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
@@ -33,12 +33,21 @@ struct Cli {
     /// Print the settings that would be used, and exit
     #[arg(long)]
     check: bool,
+    /// Print a completion script for this shell, and exit
+    #[arg(long, value_name = "SHELL", exclusive = true, hide = true)]
+    completions: Option<clap_complete::Shell>,
+    /// Write the manual page to this directory, and exit
+    #[arg(long, value_name = "DIRECTORY", exclusive = true, hide = true)]
+    manual: Option<PathBuf>,
     #[command(flatten)]
     options: Options,
 }
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
+    if let Some(written) = describe(&cli) {
+        return written.map_or_else(|error| fail(&error, 1), |()| ExitCode::SUCCESS);
+    }
     let config = match Config::resolve(cli.options, cli.config.as_deref()) {
         Ok(config) => config,
         Err(error) => return fail(&error, 2),
@@ -56,6 +65,17 @@ fn main() -> ExitCode {
         }
         Err(error) => fail(&error, 1),
     }
+}
+
+/// Writes the completion script or the manual page, if one was asked for.
+fn describe(cli: &Cli) -> Option<io::Result<()>> {
+    if let Some(directory) = &cli.manual {
+        let page = clap_mangen::Man::new(Cli::command()).section("8");
+        return Some(page.generate_to(directory).map(drop));
+    }
+    let mut script = Vec::new();
+    clap_complete::generate(cli.completions?, &mut Cli::command(), "rxe-daemon", &mut script);
+    Some(io::stdout().write_all(&script))
 }
 
 fn fail(error: &dyn std::fmt::Display, status: u8) -> ExitCode {
