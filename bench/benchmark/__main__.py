@@ -9,6 +9,7 @@ import os
 import platform
 import re
 import sys
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -75,6 +76,18 @@ def measure(bed: Testbed, rows: Sequence[Row], count: int) -> list[dict[str, Fig
     return rounds
 
 
+def other_load(cpus: Sequence[int]) -> float:
+    """The share of these cores that other programs use, over half a second."""
+
+    def idle_seconds() -> float:
+        rows = {row[0]: row for row in map(str.split, Path("/proc/stat").read_text().splitlines())}
+        return sum(int(rows[f"cpu{cpu}"][4]) for cpu in cpus) / os.sysconf("SC_CLK_TCK")
+
+    before = idle_seconds()
+    time.sleep(0.5)
+    return max(0, 1 - (idle_seconds() - before) / (0.5 * len(cpus)))
+
+
 def describe_machine() -> str:
     model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.M)
     return f"{model[1] if model else platform.machine()}, Linux {platform.release()}"
@@ -97,16 +110,22 @@ def main() -> int:
     become_root()
     arguments.output.mkdir(parents=True, exist_ok=True)
     os.sched_setaffinity(0, arguments.cpus)
+    load = other_load(arguments.cpus)
     with Lab() as lab:
         bed = Testbed(lab, arguments.seconds, arguments.cpus)
         rounds = measure(bed, arguments.rows, arguments.rounds)
 
+    load = max(load, other_load(arguments.cpus))
     outcomes = [judge(row, rounds) for row in arguments.rows]
     machine = describe_machine()
     caption = f"{machine}; one core a side; rounds: {len(rounds)} of {arguments.seconds} s"
+    # Programs that poll suffer most from sharing a core, so even the ratios would be wrong.
+    if load > 0.2:
+        caption += f"; UNRELIABLE: other programs used {load:.0%} of the cores"
     report = {
         "machine": machine,
         "cpus": arguments.cpus,
+        "other_load": load,
         "seconds": arguments.seconds,
         "socket_buffer": largest_buffer(),
         "rows": [as_json(outcome) for outcome in outcomes],
