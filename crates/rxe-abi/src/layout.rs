@@ -20,8 +20,8 @@ pub struct Field {
     pub newer: bool,
 }
 
-pub struct Constant {
-    pub name: &'static str,
+pub struct Constant<'a> {
+    pub name: &'a str,
     pub value: i64,
     pub newer: bool,
 }
@@ -49,7 +49,7 @@ pub fn check_types(header: &str, types: &[Type<'_>]) {
     checks.run();
 }
 
-pub fn check_constants(header: &str, constants: &[Constant]) {
+pub fn check_constants(header: &str, constants: &[Constant<'_>]) {
     let mut checks = Checks::new(header);
     for Constant { name, value, newer } in constants {
         if !newer || checks.knows(name) {

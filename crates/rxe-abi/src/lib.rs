@@ -11,7 +11,6 @@
 // The whole crate is the C boundary. What its entry points require of their callers is in the
 // man pages of the libraries that they stand in for.
 #![allow(unsafe_code)]
-#![allow(dead_code)]
 
 #[macro_use]
 mod declare;

@@ -91,7 +91,7 @@ impl Shard {
     /// [`transmit`](Self::transmit), so that one ACK answers them all.
     #[inline]
     pub fn receive(&mut self, batch: Batch<'_>, now: Time) {
-        self.env.now = now;
+        self.env.advance(now);
         let route = batch.route;
         for verified in icrc::verify_batch(batch) {
             let handled = verified.and_then(|(bytes, ipv4_id)| {
@@ -135,7 +135,7 @@ impl Shard {
     /// that a pause on this side is not taken for silence on the other.
     #[inline]
     pub fn expire(&mut self, now: Time) {
-        self.env.now = now;
+        self.env.advance(now);
         while let Some(index) = self.timers.pop_due(now) {
             if let Some(qp) = self.qps.get_mut(&index) {
                 qp.expire(&mut self.env);
@@ -148,7 +148,7 @@ impl Shard {
     /// whether there is more to do at once.
     #[inline]
     pub fn transmit(&mut self, link: &mut impl Link, now: Time) -> bool {
-        self.env.now = now;
+        self.env.advance(now);
         let Self { qps, ready, .. } = self;
         self.doorbell.answer(|index| wake(qps, index, ready));
 
@@ -215,7 +215,7 @@ impl Shard {
         link: &mut impl Link,
         now: Time,
     ) -> Result<(), ModifyError> {
-        self.env.now = now;
+        self.env.advance(now);
         let qp = self.qps.get_mut(&qpn.index()).ok_or(ModifyError::UnknownQp(qpn))?;
         let peer = qp.peer();
         qp.modify(changes, &mut self.env, link)?;
@@ -248,7 +248,7 @@ impl Shard {
 
     /// Moves every queue pair that is in use to the error state, as when the device is gone.
     pub fn abort_all(&mut self, now: Time) {
-        self.env.now = now;
+        self.env.advance(now);
         let in_use = self.qps.values_mut().filter(|qp| qp.state() != State::Reset);
         in_use.for_each(|qp| qp.abort(&mut self.env));
     }

@@ -30,11 +30,9 @@ c_constants! {
     }
 
     u32 {
-        IBV_ACCESS_LOCAL_WRITE = 1 << 0, IBV_ACCESS_REMOTE_WRITE = 1 << 1,
-        IBV_ACCESS_REMOTE_READ = 1 << 2, IBV_ACCESS_REMOTE_ATOMIC = 1 << 3,
-        IBV_ACCESS_MW_BIND = 1 << 4, IBV_ACCESS_ZERO_BASED = 1 << 5, IBV_ACCESS_ON_DEMAND = 1 << 6,
+        IBV_ACCESS_ON_DEMAND = 1 << 6,
         IBV_ACCESS_HUGETLB = 1 << 7,
-        @newer IBV_ACCESS_FLUSH_GLOBAL = 1 << 8, @newer IBV_ACCESS_FLUSH_PERSISTENT = 1 << 9,
+        @newer IBV_ACCESS_FLUSH_PERSISTENT = 1 << 9,
         IBV_ACCESS_OPTIONAL_RANGE = 0x3ff << 20,
 
         IBV_REREG_MR_CHANGE_TRANSLATION = 1 << 0, IBV_REREG_MR_CHANGE_PD = 1 << 1,
@@ -59,10 +57,6 @@ c_constants! {
         IBV_WC_STANDARD_FLAGS = 0x7f, IBV_WC_EX_WITH_COMPLETION_TIMESTAMP = 1 << 7,
         IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK = 1 << 11,
 
-        IBV_WC_SEND = 0, IBV_WC_RDMA_WRITE = 1, IBV_WC_RDMA_READ = 2, IBV_WC_COMP_SWAP = 3,
-        IBV_WC_FETCH_ADD = 4, IBV_WC_BIND_MW = 5, IBV_WC_LOCAL_INV = 6, @newer IBV_WC_FLUSH = 8,
-        IBV_WC_ATOMIC_WRITE = 9, IBV_WC_RECV = 128, IBV_WC_RECV_RDMA_WITH_IMM = 129,
-
         IBV_WC_GRH = 1 << 0, IBV_WC_WITH_IMM = 1 << 1, IBV_WC_WITH_INV = 1 << 3,
     }
 
@@ -74,9 +68,6 @@ c_constants! {
 
     u32 {
         IBV_QPT_RC = 2, IBV_QPT_UC = 3, IBV_QPT_UD = 4, IBV_QPT_XRC_SEND = 9, IBV_QPT_XRC_RECV = 10,
-
-        IBV_QPS_RESET = 0, IBV_QPS_INIT = 1, IBV_QPS_RTR = 2, IBV_QPS_RTS = 3, IBV_QPS_SQD = 4,
-        IBV_QPS_SQE = 5, IBV_QPS_ERR = 6,
 
         IBV_QP_INIT_ATTR_PD = 1 << 0, IBV_QP_INIT_ATTR_XRCD = 1 << 1,
         IBV_QP_INIT_ATTR_CREATE_FLAGS = 1 << 2, IBV_QP_INIT_ATTR_SEND_OPS_FLAGS = 1 << 6,
@@ -92,17 +83,73 @@ c_constants! {
         IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD = 1 << 6, IBV_QP_EX_WITH_LOCAL_INV = 1 << 7,
         IBV_QP_EX_WITH_BIND_MW = 1 << 8, IBV_QP_EX_WITH_SEND_WITH_INV = 1 << 9,
         @newer IBV_QP_EX_WITH_FLUSH = 1 << 11, IBV_QP_EX_WITH_ATOMIC_WRITE = 1 << 12,
-
-        @newer IBV_QUERY_QP_DATA_IN_ORDER_RETURN_CAPS = 1 << 0,
     }
 
     u32 {
         IBV_WR_RDMA_WRITE = 0, IBV_WR_RDMA_WRITE_WITH_IMM = 1, IBV_WR_SEND = 2,
         IBV_WR_SEND_WITH_IMM = 3, IBV_WR_RDMA_READ = 4, IBV_WR_ATOMIC_CMP_AND_SWP = 5,
         IBV_WR_ATOMIC_FETCH_AND_ADD = 6, IBV_WR_LOCAL_INV = 7, IBV_WR_BIND_MW = 8,
-        IBV_WR_SEND_WITH_INV = 9, @newer IBV_WR_FLUSH = 14, IBV_WR_ATOMIC_WRITE = 15,
+        IBV_WR_SEND_WITH_INV = 9, IBV_WR_ATOMIC_WRITE = 15,
 
-        IBV_SEND_FENCE = 1 << 0, IBV_SEND_SIGNALED = 1 << 1, IBV_SEND_SOLICITED = 1 << 2,
         IBV_SEND_INLINE = 1 << 3,
     }
+}
+
+/// The library passes these between C and the engine without translating them.
+#[test]
+fn the_engines_numbers_are_those_of_the_c_header() {
+    use rxe_core::completion::{CompletionKind as Kind, Status};
+    use rxe_core::memory::Access;
+    use rxe_core::qp::{Mask, State};
+    use rxe_core::work::SendFlags;
+
+    use crate::layout::{Constant, check_constants};
+
+    let mut numbers = vec![
+        ("ACCESS_LOCAL_WRITE", Access::LOCAL_WRITE.bits()),
+        ("ACCESS_REMOTE_WRITE", Access::REMOTE_WRITE.bits()),
+        ("ACCESS_REMOTE_READ", Access::REMOTE_READ.bits()),
+        ("ACCESS_REMOTE_ATOMIC", Access::REMOTE_ATOMIC.bits()),
+        ("ACCESS_MW_BIND", Access::WINDOW_BIND.bits()),
+        ("ACCESS_ZERO_BASED", Access::ZERO_BASED.bits()),
+        ("ACCESS_FLUSH_GLOBAL", Access::FLUSH_GLOBAL.bits()),
+        ("WC_SEND", Kind::Send as u32),
+        ("WC_RDMA_WRITE", Kind::Write as u32),
+        ("WC_RDMA_READ", Kind::Read as u32),
+        ("WC_COMP_SWAP", Kind::CompareSwap as u32),
+        ("WC_FETCH_ADD", Kind::FetchAdd as u32),
+        ("WC_BIND_MW", Kind::Bind as u32),
+        ("WC_LOCAL_INV", Kind::Invalidate as u32),
+        ("WC_FLUSH", Kind::Flush as u32),
+        ("WC_ATOMIC_WRITE", Kind::AtomicWrite as u32),
+        ("WC_RECV", Kind::Receive as u32),
+        ("WC_RECV_RDMA_WITH_IMM", Kind::WriteReceived as u32),
+        ("WC_SUCCESS", Status::Success as u32),
+        ("WC_LOC_LEN_ERR", Status::LocalLength as u32),
+        ("WC_LOC_PROT_ERR", Status::LocalProtection as u32),
+        ("WC_WR_FLUSH_ERR", Status::Flushed as u32),
+        ("WC_MW_BIND_ERR", Status::WindowBind as u32),
+        ("WC_BAD_RESP_ERR", Status::BadResponse as u32),
+        ("WC_LOC_ACCESS_ERR", Status::LocalAccess as u32),
+        ("WC_REM_INV_REQ_ERR", Status::RemoteInvalidRequest as u32),
+        ("WC_REM_ACCESS_ERR", Status::RemoteAccess as u32),
+        ("WC_REM_OP_ERR", Status::RemoteOperation as u32),
+        ("WC_RETRY_EXC_ERR", Status::RetryExceeded as u32),
+        ("WC_RNR_RETRY_EXC_ERR", Status::RnrRetryExceeded as u32),
+    ]
+    .into_iter()
+    .map(|(name, value)| (format!("IBV_{name}"), value))
+    .collect::<Vec<_>>();
+    let states = (0..).map_while(State::from_code);
+    numbers.extend(states.map(|state| (format!("IBV_QPS_{state}"), state as u32)));
+    let mask = Mask::all().iter_names();
+    numbers.extend(mask.map(|(name, bit)| (format!("IBV_QP_{name}"), bit.bits())));
+    let flags = SendFlags::all().iter_names();
+    numbers.extend(flags.map(|(name, bit)| (format!("IBV_SEND_{name}"), bit.bits().into())));
+
+    let constants = numbers.iter().map(|(name, value)| {
+        let newer = matches!(&**name, "IBV_ACCESS_FLUSH_GLOBAL" | "IBV_WC_FLUSH");
+        Constant { name, value: (*value).into(), newer }
+    });
+    check_constants("infiniband/verbs.h", &constants.collect::<Vec<_>>());
 }

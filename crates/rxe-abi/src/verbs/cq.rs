@@ -11,6 +11,7 @@ use rxe_runtime::{CqSpec, MAX_SHARDS};
 
 use super::critical::Critical;
 use super::events::Watched;
+use super::stale::Stale;
 use super::{CompChannel, Context, cq_ex};
 use crate::call;
 use crate::error::{Error, Result};
@@ -23,6 +24,7 @@ pub struct Cq {
     pub inner: Watched<rxe_runtime::Cq>,
     /// The completion that the extended interface is reading.
     pub(super) current: Critical<(ibv_wc, Time)>,
+    pub(super) stale: Stale,
     channel: Option<Arc<CompChannel>>,
     context: Arc<Context>,
 }
@@ -51,6 +53,7 @@ pub(super) fn create(context: Handle<Context>, wanted: &ibv_cq_init_attr_ex) -> 
         c: Visible::new(ibv_cq_ex { context, channel, cq_context, cqe, ..cq_ex::operations() }),
         inner,
         current: Critical::default(),
+        stale: Stale::default(),
         channel: channel.share_optional(),
         context: context.share()?,
     });
@@ -121,8 +124,9 @@ pub unsafe extern "C" fn poll_cq(cq: Handle<Cq>, room: c_int, mut out: *mut ibv_
         if room < 0 || room > 0 && out.is_null() {
             return Err(Error::invalid("wc is null, or num_entries is negative"));
         }
+        let cq = cq.get()?;
         // SAFETY: the array has `room` entries, and no more are taken.
-        let count = cq.get()?.inner.poll(room as usize, |completion| unsafe {
+        let count = cq.stale.poll(&cq.inner, room as usize, |completion| unsafe {
             out.write(translate(&completion));
             out = out.add(1);
         })?;

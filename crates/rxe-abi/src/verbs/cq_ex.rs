@@ -73,7 +73,7 @@ fn wall_clock(time: Time) -> u64 {
 /// The calling thread must have entered `cq.current`.
 #[inline]
 unsafe fn advance(cq: &Cq) -> Result<c_int> {
-    let count = cq.inner.poll(1, |completion| {
+    let count = cq.stale.poll(&cq.inner, 1, |completion| {
         let wc = cq::translate(&completion);
         field!(cq.c => wr_id = wc.wr_id);
         field!(cq.c => status = wc.status);

@@ -25,6 +25,7 @@ mod qp_ex;
 mod query;
 mod rate;
 mod srq;
+mod stale;
 mod system;
 mod xrcd;
 

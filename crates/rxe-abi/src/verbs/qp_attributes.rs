@@ -67,6 +67,11 @@ pub extern "C" fn ibv_modify_qp(qp: Handle<Qp>, attr: Option<&ibv_qp_attr>, mask
         let (qp, attr) = (qp.get()?, required(attr, "attr")?);
         let changes = changes(qp, attr, mask)?;
         qp.inner.modify(&changes)?;
+        if changes.state == Some(State::Reset) {
+            for cq in [field!(qp.c => qp_base.send_cq), field!(qp.c => qp_base.recv_cq)] {
+                cq.optional().inspect(|cq| cq.stale.note_reset(qp.inner.qpn()));
+            }
+        }
         if changes.route.is_some() {
             *lock(&qp.address) = attr.ah_attr;
         }

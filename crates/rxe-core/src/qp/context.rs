@@ -65,6 +65,13 @@ pub(super) enum Unsent {
 }
 
 impl Env {
+    /// A caller may have read its clock before it got the shard, and completions must not be
+    /// stamped earlier than what came before them.
+    #[inline]
+    pub(crate) fn advance(&mut self, now: Time) {
+        self.now = self.now.max(now);
+    }
+
     /// Sends a packet whose payload `fill` supplies.
     #[inline]
     pub(super) fn send(
