@@ -138,7 +138,7 @@ impl<'a> QpBuilder<'a> {
                 Arc::clone(&srq.ledger)
             }),
             draws_on_srq: self.srq.is_some() || self.kind == QpKind::XrcReceive,
-            endpoint: Endpoint::new(gid, inner.qpn(), Psn::new(fastrand::u32(..)), info.mtu),
+            endpoint: Mutex::new(Endpoint::new(gid, inner.qpn(), Psn::default(), info.mtu)),
             inner,
             gid_index,
             qkey: self.qkey,

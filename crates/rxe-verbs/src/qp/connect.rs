@@ -10,7 +10,7 @@ use rxe_core::memory::Access;
 use rxe_core::qp::Changes;
 use rxe_core::wire::RnrTimer;
 
-use crate::{Error, Gid, Mtu, Psn, Qp, QpKind, Qpn, Result, RouteOptions, State};
+use crate::{Error, Gid, Mtu, Psn, Qp, QpKind, Qpn, Result, RouteOptions, State, lock};
 
 /// What a peer must know to connect to a queue pair. As text it is one line, which parses back.
 ///
@@ -148,7 +148,7 @@ impl ConnectOptions {
 impl Qp {
     /// What a peer must know to connect to it.
     pub fn endpoint(&self) -> Endpoint {
-        self.endpoint
+        *lock(&self.endpoint)
     }
 
     /// Connects to a peer, which must connect to this queue pair's [`endpoint`](Self::endpoint).
@@ -172,7 +172,7 @@ impl Qp {
 
         let to_receive = Changes {
             route: Some(route.route(self.inner.context(), peer.gid)?),
-            mtu: Some(peer.mtu.min(self.endpoint.mtu)),
+            mtu: Some(peer.mtu.min(self.endpoint().mtu)),
             peer_qpn: Some(peer.qpn),
             receive_psn: Some(peer.psn),
             max_peer_reads: responds.then_some(READ_DEPTH.max as u8),
@@ -180,7 +180,7 @@ impl Qp {
             ..Changes::default()
         };
         let to_send = Changes {
-            send_psn: Some(self.endpoint.psn),
+            send_psn: Some(self.endpoint().psn),
             timeout: (kind != QpKind::Uc).then(|| options.timeout_code()),
             retry_count: requests.then_some(options.retries),
             rnr_retry: requests.then_some(options.rnr_retries.unwrap_or(7)),
@@ -193,6 +193,7 @@ impl Qp {
 
     /// Goes as far from [`State::Reset`] as is possible without a peer.
     pub(super) fn prepare(&self) -> Result<()> {
+        lock(&self.endpoint).psn = Psn::new(fastrand::u32(..));
         let basics = Changes { pkey_index: Some(0), port: Some(1), ..Changes::default() };
         if self.kind() != QpKind::Ud {
             // The rights of each region decide what a peer may do.
@@ -201,7 +202,7 @@ impl Qp {
         }
         self.modify(State::Init, Changes { qkey: Some(self.qkey), ..basics })?;
         self.modify(State::ReadyToReceive, Changes::default())?;
-        let send_psn = Some(self.endpoint.psn);
+        let send_psn = Some(self.endpoint().psn);
         self.modify(State::ReadyToSend, Changes { send_psn, ..Changes::default() })
     }
 }

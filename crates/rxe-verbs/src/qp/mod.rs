@@ -28,7 +28,7 @@ pub struct Qp {
     /// Keeps the receives of a shared queue that is dropped first.
     _srq: Option<Arc<Mutex<Ledger>>>,
     draws_on_srq: bool,
-    endpoint: Endpoint,
+    endpoint: Mutex<Endpoint>,
     gid_index: usize,
     qkey: u32,
     pd: ObjectId,
@@ -100,6 +100,9 @@ impl Qp {
     /// Makes the queue pair as it was when built, and returns the buffers of all work whose
     /// completions have not been taken: first the sends', then the receives'. Those completions are
     /// withdrawn.
+    ///
+    /// Its [`endpoint`](Self::endpoint) gets a new PSN, so that the next connection does not take
+    /// the old one's stray packets for its own.
     pub fn reset(&self) -> Result<Buffers> {
         self.inner.context().check_process().map_err(Error::runtime)?;
         self.release_shared_receive();
