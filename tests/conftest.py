@@ -1,6 +1,7 @@
 """Options and fixtures shared by all system tests."""
 
 import os
+import signal
 from collections.abc import Iterator
 
 import pytest
@@ -13,6 +14,11 @@ TIERS = ("full", "soak")
 def pytest_addoption(parser: pytest.Parser) -> None:
     for tier in TIERS:
         parser.addoption(f"--{tier}", action="store_true", help=f"also run the {tier} tests")
+
+
+def pytest_configure() -> None:
+    # Fixtures are torn down after an interrupt, but not after a plain termination.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:

@@ -66,7 +66,7 @@ class Guest(Machine):
         share = "local,security_model=none,multidevs=remap"
         offloads = "on" if options.offloads else "off"
         return [
-            *kernel.emulator,
+            *("setpriv", "--pdeathsig=KILL", *kernel.emulator),
             *("-accel", "tcg", "-nodefaults", "-no-user-config", "-no-reboot"),
             *("-smp", options.cpus, "-m", options.memory_mib),
             *("-display", "none", "-serial", "stdio"),
