@@ -97,6 +97,7 @@ def test_a_stopped_client_that_blocks_a_restart_is_named(host):
     start_daemon(host)
 
 
+@needs_real_users
 def test_a_client_in_a_container_that_shares_the_network_is_served(host):
     start_daemon(host)
     container = ("unshare", "--map-root-user", "--pid", "--fork", "--mount-proc", "--ipc", "--uts")
