@@ -30,6 +30,8 @@ pub const DEFAULT_SOCKET_BUFFER: usize = 4 << 20;
 #[derive(Debug)]
 pub struct Group {
     members: Vec<Socket>,
+    /// Who has joined which IPv4 multicast group.
+    joined: Vec<(Ipv4Addr, Slot)>,
     ifindex: u32,
     address: SocketAddr,
     buffer: usize,
@@ -44,7 +46,13 @@ impl Group {
             Err(e) if e.raw_os_error() == Some(libc::EAFNOSUPPORT) => Ipv4Addr::UNSPECIFIED.into(),
             _ => Ipv6Addr::UNSPECIFIED.into(),
         };
-        let mut group = Self { members: Vec::new(), ifindex, address: (any, port).into(), buffer };
+        let mut group = Self {
+            members: Vec::new(),
+            joined: Vec::new(),
+            ifindex,
+            address: (any, port).into(),
+            buffer,
+        };
         let control = group.open()?;
         // Binding before allowing reuse keeps us from joining the remains of another group.
         control.bind(&group.address.into())?;
@@ -82,7 +90,7 @@ impl Group {
         attach_program(&socket, libc::SO_ATTACH_FILTER, &program::filter(slot))?;
         set_option(&socket, libc::SOL_SOCKET, libc::SO_LOCK_FILTER, 1)?;
         socket.bind(&self.address.into())?;
-        attach_program(&self.members[0], libc::SO_ATTACH_REUSEPORT_CBPF, &program::steer(slot))?;
+        self.steer(slot)?;
         self.members.push(socket);
         Ok(Some(slot))
     }
@@ -108,21 +116,45 @@ impl Group {
     }
 
     /// Makes a slot receive a multicast group.
-    pub fn join(&self, slot: Slot, group: Gid) -> io::Result<()> {
+    pub fn join(&mut self, slot: Slot, group: Gid) -> io::Result<()> {
         let interface = InterfaceIndexOrAddress::Index(self.ifindex);
         match group.ip() {
-            IpAddr::V4(group) => self.member(slot).join_multicast_v4_n(&group, &interface),
+            IpAddr::V4(address) => {
+                self.member(slot).join_multicast_v4_n(&address, &interface)?;
+                self.joined.push((address, slot));
+                self.steer(self.last()).inspect_err(|_| _ = self.leave(slot, group))
+            }
             IpAddr::V6(group) => self.member(slot).join_multicast_v6(&group, self.ifindex),
         }
     }
 
     /// Undoes [`Group::join`].
-    pub fn leave(&self, slot: Slot, group: Gid) -> io::Result<()> {
+    pub fn leave(&mut self, slot: Slot, group: Gid) -> io::Result<()> {
         let interface = InterfaceIndexOrAddress::Index(self.ifindex);
         match group.ip() {
-            IpAddr::V4(group) => self.member(slot).leave_multicast_v4_n(&group, &interface),
+            IpAddr::V4(group) => {
+                self.joined.retain(|&membership| membership != (group, slot));
+                self.member(slot)
+                    .leave_multicast_v4_n(&group, &interface)
+                    .and(self.steer(self.last()))
+            }
             IpAddr::V6(group) => self.member(slot).leave_multicast_v6(&group, self.ifindex),
         }
+    }
+
+    fn steer(&self, last: Slot) -> io::Result<()> {
+        let mut groups = self.joined.clone();
+        groups.sort_unstable();
+        groups.dedup_by_key(|(group, _)| *group);
+        attach_program(
+            &self.members[0],
+            libc::SO_ATTACH_REUSEPORT_CBPF,
+            &program::steer(last, &groups),
+        )
+    }
+
+    fn last(&self) -> Slot {
+        Slot(self.members.len() as u16 - 1)
     }
 
     fn member(&self, slot: Slot) -> &Socket {
