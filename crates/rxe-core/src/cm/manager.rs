@@ -1,6 +1,6 @@
 //! The tables, the timers, and the way from a received MAD to its connection.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::net::SocketAddr;
 
 use super::connection::{Connection, State, span};
@@ -33,6 +33,7 @@ pub struct Manager {
     pub(super) listeners: HashMap<Id, Listener>,
     pub(super) connections: HashMap<Id, Connection>,
     pub(super) ports: Ports,
+    pub(super) early: VecDeque<Arrival>,
     pub(super) shared: Shared,
 }
 
@@ -49,7 +50,7 @@ pub(super) struct Shared {
     /// Passive connections by the request that made them.
     pub by_origin: HashMap<Origin, Id>,
     /// Live connections by the peer's queue pair.
-    pub by_peer_qp: HashMap<(Gid, Qpn), Id>,
+    pub by_peer_qp: BTreeMap<(Gid, Qpn), Id>,
     pub ended: Ended,
     pub abandoned: usize,
     counters: HashMap<u32, Counters>,
@@ -59,12 +60,19 @@ pub(super) struct Shared {
 }
 
 /// A MAD and how it came.
+#[derive(Clone, Debug)]
 pub(super) struct Arrival {
     pub now: Time,
     pub device: Device,
     /// The way back: the source is this host.
     pub route: Route,
     pub mad: Mad,
+}
+
+impl Arrival {
+    pub fn origin(&self) -> Origin {
+        (self.route.destination, self.mad.sender)
+    }
 }
 
 impl Manager {
@@ -75,11 +83,12 @@ impl Manager {
             listeners: HashMap::new(),
             connections: HashMap::new(),
             ports: Ports::default(),
+            early: VecDeque::new(),
             shared: Shared {
                 rng: fastrand::Rng::with_seed(seed),
                 counters: HashMap::new(),
                 by_origin: HashMap::new(),
-                by_peer_qp: HashMap::new(),
+                by_peer_qp: BTreeMap::new(),
                 ended: Ended::default(),
                 abandoned: 0,
                 timers: BTreeSet::new(),
@@ -106,7 +115,7 @@ impl Manager {
         let route = Route { source, destination, traffic_class: 0, hop_limit: Path::HOP_LIMIT };
         let arrival = Arrival { now, device, route, mad };
         match &arrival.mad.message {
-            Message::Request(_) | Message::Lookup { .. } => self.on_request(&arrival),
+            Message::Request(_) | Message::Lookup { .. } => self.on_request(&arrival, true),
             _ => match self.addressee(&arrival) {
                 Some(id) => self.on_message(id, arrival),
                 None => self.on_stray(&arrival),
@@ -116,6 +125,7 @@ impl Manager {
 
     /// Repeats or gives up on whatever is due.
     pub fn handle_timeout(&mut self, now: Time) {
+        self.expire_early(now);
         while let Some(&(due, id)) = self.shared.timers.first()
             && due <= now
         {
@@ -130,7 +140,13 @@ impl Manager {
 
     /// When to call [`handle_timeout`](Self::handle_timeout) next.
     pub fn poll_timeout(&self) -> Option<Time> {
-        self.shared.timers.first().map(|(due, _)| *due)
+        self.shared
+            .timers
+            .first()
+            .map(|(due, _)| *due)
+            .into_iter()
+            .chain(self.early_deadline())
+            .min()
     }
 
     /// The next MAD to send.
@@ -228,6 +244,9 @@ impl Manager {
         let answer = match arrival.mad.message {
             Message::Reply(_) => Message::reject(Subject::Reply, RejectReason::UNKNOWN_ID),
             Message::Disconnect { .. } => Message::Disconnected,
+            Message::Reject { .. } => {
+                return self.early.retain(|request| request.origin() != arrival.origin());
+            }
             _ => return,
         };
         self.shared.answer(arrival, answer);

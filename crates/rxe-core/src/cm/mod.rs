@@ -17,6 +17,7 @@ pub mod mad;
 
 mod active;
 mod connection;
+mod early;
 mod ended;
 mod manager;
 mod passive;

@@ -25,6 +25,7 @@ impl Manager {
         self.ports.listen(id, self.bindings.get(&id).ok_or(Error::UnknownId)?)?;
         let backlog = if backlog == 0 { MAX_BACKLOG } else { backlog.min(MAX_BACKLOG) };
         self.listeners.entry(id).or_insert(Listener { backlog, queued: 0 }).backlog = backlog;
+        self.retry_early();
         Ok(())
     }
 
@@ -63,7 +64,7 @@ impl Manager {
     }
 
     /// Handles a REQ or a SIDR_REQ, checking in the order that Linux does.
-    pub(super) fn on_request(&mut self, arrival: &Arrival) {
+    pub(super) fn on_request(&mut self, arrival: &Arrival, may_wait: bool) {
         let Arrival { now, route, ref mad, .. } = *arrival;
         let Some(Proposal { service, addresses, mut terms }) = Proposal::of(arrival) else {
             let bad_path = Message::reject(Subject::Request, RejectReason::BAD_GID);
@@ -87,6 +88,9 @@ impl Manager {
         }
         let destination = addresses.map_or(route.source.ip(), |header| header.destination);
         let Some(listener) = self.ports.listener(service, destination) else {
+            if may_wait && self.keep_early(arrival, service) {
+                return;
+            }
             let nobody = refusal(RejectReason::NO_LISTENER, LOOKUP_NO_LISTENER);
             return self.shared.answer(arrival, nobody);
         };
@@ -114,7 +118,7 @@ impl Manager {
             connection.max_retries = request.max_retries;
             self.shared.by_peer_qp.insert(peer_qp, id);
         }
-        self.shared.by_origin.insert((route.destination, mad.sender), id);
+        self.shared.by_origin.insert(arrival.origin(), id);
         let local = SocketAddr::new(addresses.destination, service as u16);
         let event = Event::Requested { listener, local, peer: addresses.source, terms };
         self.shared.report(&connection, event);
@@ -123,7 +127,7 @@ impl Manager {
 
     /// Answers a request that was seen before, and says whether this was one.
     fn on_repeated_request(&mut self, arrival: &Arrival) -> bool {
-        let origin = (arrival.route.destination, arrival.mad.sender);
+        let origin = arrival.origin();
         let live = self.shared.by_origin.get(&origin).and_then(|id| self.connections.get(id));
         if let Some(connection) = live {
             match (connection.state, &connection.unanswered) {

@@ -62,6 +62,10 @@ impl Ports {
         }
     }
 
+    pub fn is_claimed(&self, service: u64) -> bool {
+        self.0.contains_key(&service)
+    }
+
     /// The listener for a request to `address`.
     pub fn listener(&self, service: u64, address: IpAddr) -> Option<Id> {
         let claims = self.0.get(&service)?;

@@ -10,6 +10,23 @@ fn a_request_for_a_silent_port_is_rejected() {
 }
 
 #[test]
+fn a_request_that_is_just_ahead_of_its_listener_waits_for_it() {
+    let mut pair = Pair::new(1);
+    let (bound, _) = pair.hosts[SERVER].bind(binding("0.0.0.0:1")).unwrap();
+    pair.connect_to(1, offer(1)).unwrap();
+    pair.wait(1, Pair::deliver);
+    pair.hosts[SERVER].listen(bound, 0).unwrap();
+    assert!(matches!(pair.events(SERVER)[..], [Event::Requested { .. }]));
+
+    // A connected peer's request waits even for a port that nobody holds, but not for long.
+    pair.connect_to(2, offer(2)).unwrap();
+    pair.wait(1, Pair::deliver);
+    assert_eq!(pair.events(CLIENT), []);
+    pair.wait(2, Pair::deliver);
+    assert_eq!(pair.rejection(CLIENT), RejectReason::NO_LISTENER);
+}
+
+#[test]
 fn claims_on_a_port_conflict_where_their_addresses_overlap() {
     let v6_only = Binding { v6_only: true, ..binding("[::]:1") };
     for (first, second, free) in [
