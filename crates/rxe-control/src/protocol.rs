@@ -6,6 +6,7 @@
 
 use bytes::{Buf, BytesMut};
 use rxe_core::cm::{Event, Id};
+use rxe_core::link::Route;
 use rxe_core::{Gid, Slot};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -116,6 +117,15 @@ pub enum Notice {
     DeviceRemoved(DeviceId),
     /// Something has happened to one of the client's connection identifiers.
     Cm(Id, Event),
+    /// A packet of QP 1, for the client's capture.
+    Mirrored {
+        /// Whether this host sent it.
+        sent: bool,
+        /// Its addresses.
+        route: Route,
+        /// Its UDP payload, with room for an ICRC.
+        packet: Vec<u8>,
+    },
     /// The daemon has gone, and every device with it. This is the last notice.
     DaemonGone,
 }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use rxe_core::icrc::{Envelope, Icrc, IpFields};
-use rxe_core::link::{Batch, Route};
+use rxe_core::link::{Batch, ROCE_PORT, Route};
 
 /// Little-endian pcap 2.4 with nanoseconds, 256 KiB a packet and Linux's "cooked" link header,
 /// which tells the direction.
@@ -41,6 +41,17 @@ impl Capture {
     /// Continues a capture, or starts one if the file is missing or empty.
     pub fn append(path: &Path) -> Result<Self, CaptureError> {
         Self::open(path, false).map_err(|cause| CaptureError { path: path.to_owned(), cause })
+    }
+
+    /// Records a packet that another process sent or received for this one. Its source port is not
+    /// known, so it is given one, and the ICRC to match.
+    pub fn record_relayed(&self, sent: bool, route: &Route, packet: &mut [u8]) {
+        let Route { source, destination, .. } = *route;
+        let envelope =
+            Envelope { source, destination, source_port: 0xc000, destination_port: ROCE_PORT };
+        Icrc::new(&envelope, packet.len()).seal(0, packet);
+        let direction = if sent { Direction::Sent } else { Direction::Received };
+        Tap::new(self.clone()).record(direction, &envelope, route, std::iter::once(&*packet));
     }
 
     fn open(path: &Path, replace: bool) -> io::Result<Self> {

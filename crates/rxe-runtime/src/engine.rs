@@ -18,7 +18,7 @@ type OnNotice = Box<dyn FnMut(Notice) + Send>;
 pub struct Engine {
     client: Client,
     faults: Option<Faults>,
-    capture: Option<Capture>,
+    pub(crate) capture: Option<Capture>,
     devices: Mutex<Vec<Weak<Device>>>,
     gone: AtomicBool,
     pub(crate) cm: cm::Table,
@@ -126,6 +126,9 @@ impl Engine {
     fn notice(self: &Arc<Self>, notice: Notice) {
         match notice {
             Notice::DeviceAdded(_) => {}
+            Notice::Mirrored { sent, route, mut packet } => {
+                self.cm.record(sent, &route, &mut packet)
+            }
             Notice::Cm(id, event) => self.cm.deliver(self, id, event),
             Notice::DeviceChanged { device: info, port_changed, gids_changed } => {
                 if let Some(device) = self.device(info.id) {

@@ -15,6 +15,8 @@ use crate::{DeviceId, DeviceInfo};
 #[derive(Debug)]
 pub(crate) struct Host {
     pub manager: Manager,
+    /// The clients that are capturing.
+    pub mirrors: HashSet<ClientId>,
     records: HashMap<Id, Record>,
     owned: HashMap<ClientId, HashSet<Id>>,
     /// Events that the manager does not know of.
@@ -39,8 +41,8 @@ impl Record {
 
 impl Host {
     pub fn new(seed: u64) -> Self {
-        let (records, owned, removals) = Default::default();
-        Self { manager: Manager::new(seed), records, owned, removals }
+        let (mirrors, records, owned, removals) = Default::default();
+        Self { manager: Manager::new(seed), mirrors, records, owned, removals }
     }
 
     pub fn serve(
@@ -52,6 +54,10 @@ impl Host {
     ) -> Result<Reply, Refusal> {
         let (id, action) = match request {
             Request::Bind(binding) => return self.bind(client, devices, binding),
+            Request::Mirror => {
+                self.mirrors.insert(client);
+                return Ok(Reply::Done);
+            }
             Request::On(id, action) => (id, action),
         };
         let record = self.records.get_mut(&id).filter(|record| record.owner == client);
@@ -107,6 +113,7 @@ impl Host {
 
     /// Destroys all of a client's IDs, which tells their peers.
     pub fn remove_client(&mut self, now: Time, client: ClientId) {
+        self.mirrors.remove(&client);
         for id in self.owned.remove(&client).unwrap_or_default() {
             self.destroy(now, id);
         }

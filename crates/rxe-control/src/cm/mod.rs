@@ -14,7 +14,7 @@ use rxe_core::cm::{self, Binding, Id, Offer, Path, RejectReason};
 use serde::{Deserialize, Serialize};
 
 #[cfg(feature = "plane")]
-pub(crate) use self::host::Host;
+pub(crate) use self::{host::Host, resolve::scoped};
 use crate::{DeviceId, Escaped};
 
 /// The most IDs that one client holds, counting requests that it has not answered.
@@ -25,6 +25,8 @@ pub const MAX_IDS: usize = 1 << 16;
 pub enum Request {
     /// Claims a port for a new ID, and is answered with [`Reply::Bound`].
     Bind(Binding),
+    /// Asks for a copy of every packet of QP 1 from now on. Only the daemon's user and root may.
+    Mirror,
     /// Does something with an ID of this client's.
     On(Id, Action),
 }

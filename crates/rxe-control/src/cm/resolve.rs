@@ -89,7 +89,7 @@ fn path(device: &DeviceInfo, source: Gid, destination: Gid) -> Path {
 }
 
 /// Gives a link-local address the device's interface as its scope.
-fn scoped(mut address: SocketAddr, device: &DeviceInfo) -> SocketAddr {
+pub(crate) fn scoped(mut address: SocketAddr, device: &DeviceInfo) -> SocketAddr {
     if is_link_local(address.ip())
         && let SocketAddr::V6(address) = &mut address
     {

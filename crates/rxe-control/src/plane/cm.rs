@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 
 use rxe_core::cm::{self, Transmit};
 use rxe_core::counters::Counter;
-use rxe_core::link::{Flow, Link};
+use rxe_core::link::{Flow, Link, Route};
 use rxe_core::wire::{DEFAULT_PKEY, Deth, Headers, Opcode, Operation, Packet, Service};
 use rxe_core::{Psn, Qpn, Slot, Time};
 
-use super::clients::ClientId;
+use super::clients::{ClientId, Clients};
 use super::control_socket::ControlSocket;
 use super::{Device, Plane};
-use crate::cm::{Reply, Request};
+use crate::cm::{Host, Reply, Request, scoped};
 use crate::protocol::Message;
 use crate::status::Listener;
 use crate::{DeviceId, Notice, Refusal};
@@ -30,6 +30,9 @@ impl Plane {
         client: ClientId,
         request: Request,
     ) -> Result<Reply, Refusal> {
+        if request == Request::Mirror {
+            self.clients[client].peer.require_administrator()?;
+        }
         let devices: Vec<_> = self.devices.values().map(|device| &device.info).collect();
         Ok(self.cm.serve(self.time(Instant::now()), client, &devices, request)?)
     }
@@ -45,6 +48,7 @@ impl Plane {
                 if !info.gids.contains(&Some(route.destination)) {
                     return Err(Counter::UnknownQp);
                 }
+                mirror(&self.cm, &mut self.clients, false, route, packet);
                 self.cm.manager.receive(now, device, route, mad_in(packet)?);
                 received += 1;
                 Ok(())
@@ -96,7 +100,12 @@ impl Plane {
     }
 
     fn deliver_cm_events(&mut self, now: Time) {
-        while let Some((client, id, event)) = self.cm.poll_event(now) {
+        while let Some((client, id, mut event)) = self.cm.poll_event(now) {
+            if let cm::Event::Requested { local, peer, terms, .. } = &mut event
+                && let Some(Device { info, .. }) = self.devices.get(&terms.path.device.into())
+            {
+                (*local, *peer) = (scoped(*local, info), scoped(*peer, info));
+            }
             self.clients.send(client, &Message::Notice(Notice::Cm(id, event)), Vec::new());
         }
     }
@@ -104,9 +113,12 @@ impl Plane {
     /// Sends up to `most` queued MADs, and returns how many there were.
     fn send_mads(&mut self, now: Time, most: usize) -> usize {
         let mut sent = 0;
-        for transmit in std::iter::from_fn(|| self.cm.manager.poll_transmit()).take(most) {
+        while sent < most
+            && let Some(transmit) = self.cm.manager.poll_transmit()
+        {
             if let Some(device) = self.devices.get_mut(&DeviceId(transmit.device)) {
-                send(&mut device.control, &transmit);
+                let packet = send(&mut device.control, &transmit);
+                mirror(&self.cm, &mut self.clients, true, transmit.route, packet);
             }
             sent += 1;
         }
@@ -130,7 +142,7 @@ fn mad_in(Packet { headers, payload }: Packet<'_>) -> Result<&[u8], Counter> {
 }
 
 /// A MAD that finds no room is lost, and the protocol repeats it.
-fn send(socket: &mut ControlSocket, transmit: &Transmit) {
+fn send<'a>(socket: &mut ControlSocket, transmit: &'a Transmit) -> Packet<'a> {
     let psn = Psn::new(socket.counted.get(Counter::PacketsSent) as u32);
     let deth = Deth { qkey: cm::QKEY, source: Qpn::CM };
     let headers = Headers { deth, ..Headers::new(SEND_ONLY, Qpn::CM, psn) };
@@ -141,4 +153,14 @@ fn send(socket: &mut ControlSocket, transmit: &Transmit) {
         true
     });
     socket.counted.count(if sent.is_ok() { Counter::PacketsSent } else { Counter::SendErrors });
+    packet
+}
+
+fn mirror(host: &Host, clients: &mut Clients, sent: bool, route: Route, packet: Packet<'_>) {
+    for &client in &host.mirrors {
+        let mut bytes = vec![0; packet.wire_len()];
+        packet.encode(&mut bytes);
+        let copy = Notice::Mirrored { sent, route, packet: bytes };
+        clients.send(client, &Message::Notice(copy), Vec::new());
+    }
 }

@@ -61,6 +61,7 @@ impl Channel {
     pub fn new(engine: &Arc<Engine>) -> Result<Self, Error> {
         engine.birth.check()?;
         let queue = Arc::new(Queue::new()?);
+        engine.cm.start_capture(engine)?;
         engine.cm.add_channel(&queue);
         if engine.is_gone() {
             return Err(Error::DeviceLost);

@@ -1,21 +1,24 @@
 //! Brings the control plane's news to the ID that it concerns.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use rxe_control::cm::{Action, Request};
-use rxe_control::protocol;
+use rxe_control::{Mode, protocol};
 use rxe_core::cm;
+use rxe_core::link::Route;
+use rxe_net::{Capture, Settings};
 
 use super::channel::{Inbox, Queue};
 use super::handshake::fail;
 use super::{Event, Id};
-use crate::{Engine, lock};
+use crate::{Engine, Error, lock};
 
 /// An engine's IDs and channels.
 #[derive(Default)]
 pub(crate) struct Table {
     inboxes: Mutex<HashMap<cm::Id, Arc<Inbox>>>,
+    capture: OnceLock<Option<Capture>>,
     channels: Mutex<Vec<Weak<Queue>>>,
 }
 
@@ -49,6 +52,26 @@ impl Table {
         let inboxes: Vec<_> = lock(&self.inboxes).values().cloned().collect();
         inboxes.iter().for_each(|inbox| inbox.push(Event::Remote(cm::Event::DeviceRemoved)));
         lock(&self.channels).iter().filter_map(Weak::upgrade).for_each(|queue| queue.close());
+    }
+
+    /// If the process captures its packets, asks for those that the control plane handles.
+    pub(super) fn start_capture(&self, engine: &Engine) -> Result<(), Error> {
+        if self.capture.get().is_some() {
+            return Ok(());
+        }
+        // An embedded control plane reads the environment itself.
+        let embedded = engine.client().daemon().mode == Mode::Embedded;
+        let ambient = Settings::new(0, 0).with_environment()?.capture.filter(|_| !embedded);
+        if self.capture.get_or_init(|| engine.capture.clone().or(ambient)).is_some() {
+            engine.client().tell(protocol::Request::Cm(Request::Mirror))?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn record(&self, sent: bool, route: &Route, packet: &mut [u8]) {
+        if let Some(Some(capture)) = self.capture.get() {
+            capture.record_relayed(sent, route, packet);
+        }
     }
 
     pub(super) fn add_channel(&self, queue: &Arc<Queue>) {
