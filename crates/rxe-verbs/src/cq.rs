@@ -90,8 +90,9 @@ impl Cq {
     pub fn poll(&self) -> Result<Option<Completion>> {
         while self.inner.is_ready().map_err(Error::runtime)? {
             let (sources, mut found) = (lock(&self.sources), None);
-            self.inner.poll(1, |done| found = sources.settle(&done)).map_err(Error::runtime)?;
-            if found.is_some() {
+            let taken = self.inner.poll(1, |done| found = sources.settle(&done));
+            // Only a withdrawn completion is a reason to look again.
+            if taken.map_err(Error::runtime)? == 0 || found.is_some() {
                 return Ok(found);
             }
         }

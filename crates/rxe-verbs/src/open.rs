@@ -67,7 +67,9 @@ impl DeviceOptions {
     pub fn open(&self) -> Result<Device> {
         let engine = self.engine()?;
         let (client, netdev) = (engine.client(), self.netdev.as_deref());
-        let mut found = if netdev.is_some() || client.daemon().mode == Mode::Embedded {
+        // Another part of the program may have given an embedded control plane a real interface.
+        let wants_loopback = self.name.is_none() && client.daemon().mode == Mode::Embedded;
+        let mut found = if netdev.is_some() || wants_loopback {
             vec![client.ensure_device(netdev).map_err(Error::runtime)?]
         } else {
             engine.devices().map_err(Error::runtime)?

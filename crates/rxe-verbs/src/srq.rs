@@ -12,7 +12,7 @@ use crate::{Cq, Device, Error, Local, ObjectId, Pd, PostError, Result, Srqn, loc
 pub struct Srq {
     pub(crate) inner: runtime::Srq,
     pub(crate) ledger: Arc<Mutex<Ledger>>,
-    pd: ObjectId,
+    pd: Pd,
     id: ObjectId,
 }
 
@@ -32,7 +32,7 @@ impl Srq {
         let inner = pd.inner.create_srq(SrqSpec { depth, sges, xrc: target, token: id.0 });
         let inner = inner.map_err(Error::runtime)?;
         xrc.inspect(|(_, cq)| lock(&cq.sources).add_shared(&ledger));
-        Ok(Self { inner, ledger, pd: pd.id, id })
+        Ok(Self { inner, ledger, pd: pd.clone(), id })
     }
 
     /// Its name in events.
@@ -48,7 +48,7 @@ impl Srq {
     /// Adds a receive, as [`Qp::post_receive`](crate::Qp::post_receive) does.
     #[expect(unsafe_code)]
     pub fn post_receive<'a>(&self, id: u64, into: impl Into<Local<'a>>) -> Result<(), PostError> {
-        post_receive(&self.ledger, self.pd, self.depth(), id, into.into(), |ticket, list| {
+        post_receive(&self.ledger, &self.pd, self.depth(), id, into.into(), |ticket, list| {
             // SAFETY: the ledger keeps the buffers until this receive completes.
             unsafe { self.inner.post(ticket.0, list) }
         })

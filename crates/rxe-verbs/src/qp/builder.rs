@@ -142,7 +142,7 @@ impl<'a> QpBuilder<'a> {
             inner,
             gid_index,
             qkey: self.qkey,
-            pd: self.pd.id,
+            pd: self.pd.clone(),
             id,
         };
         qp.prepare().map(|()| qp)

@@ -14,7 +14,9 @@ use rxe_core::qp::Changes;
 
 use crate::cq::Sources;
 use crate::ledger::Ledger;
-use crate::{Buffers, Error, ErrorKind, Gid, ObjectId, QpKind, Qpn, Result, State, Status, lock};
+use crate::{
+    Buffers, Error, ErrorKind, Gid, ObjectId, Pd, QpKind, Qpn, Result, State, Status, lock,
+};
 
 /// A queue pair: one end of a connection, or a datagram socket.
 ///
@@ -31,7 +33,7 @@ pub struct Qp {
     endpoint: Mutex<Endpoint>,
     gid_index: usize,
     qkey: u32,
-    pd: ObjectId,
+    pd: Pd,
     id: ObjectId,
 }
 

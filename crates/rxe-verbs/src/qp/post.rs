@@ -10,7 +10,7 @@ use rxe_runtime::Posting;
 use crate::ledger::{Entry, Ledger, Ticket};
 use crate::memory::Extent;
 use crate::request::{List, Memory};
-use crate::{Error, Local, ObjectId, PostError, Qp, Request, Result, lock};
+use crate::{Error, Local, Pd, PostError, Qp, Request, Result, lock};
 
 impl Qp {
     /// Adds a request to the send queue.
@@ -58,7 +58,7 @@ impl Qp {
         let Request { id, work, flags, target, local, flaw } = request;
         let list = match flaw {
             Some(flaw) => Err(Error::invalid(flaw)),
-            None => local.list(self.pd, Extent::Len, list),
+            None => local.list(self.pd.id, Extent::Len, list),
         };
         let inline;
         let buffers = match (list, &local.0) {
@@ -84,11 +84,8 @@ impl Qp {
     /// network header.
     #[inline]
     pub fn post_receive<'a>(&self, id: u64, into: impl Into<Local<'a>>) -> Result<(), PostError> {
-        let (queue, into) = (&self.receives, into.into());
-        if let Err(error) = self.inner.context().check_process() {
-            return Err(refused(Error::runtime(error), into));
-        }
-        post_receive(&queue.ledger, self.pd, queue.depth, id, into, |ticket, list| {
+        let queue = &self.receives;
+        post_receive(&queue.ledger, &self.pd, queue.depth, id, into.into(), |ticket, list| {
             // SAFETY: the ledger keeps the buffers until this receive completes, or the queue pair
             // is reset. No reference to the bytes of a span can exist.
             unsafe { self.inner.post_receive(ticket.0, list) }
@@ -100,14 +97,16 @@ impl Qp {
 #[inline]
 pub(crate) fn post_receive(
     ledger: &Mutex<Ledger>,
-    pd: ObjectId,
+    pd: &Pd,
     depth: u32,
     id: u64,
     into: Local<'_>,
     post: impl FnOnce(Ticket, &[Sge]) -> Result<(), rxe_runtime::Error>,
 ) -> Result<(), PostError> {
     let mut list = List::default();
-    match into.list(pd, Extent::Capacity, &mut list) {
+    // In a forked child, the ledger's lock may be held by a thread that is not there.
+    let ours = pd.inner.context().check_process().map_err(Error::runtime);
+    match ours.and_then(|()| into.list(pd.id, Extent::Capacity, &mut list)) {
         Ok(list) => {
             let entry = Entry { id, buffers: into.into_buffers() };
             lock(ledger).enter(entry, depth, |ticket| post(ticket, list))
