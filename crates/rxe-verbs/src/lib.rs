@@ -62,6 +62,10 @@ pub use srq::{Srq, XrcDomain};
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/rust-api.md")]
+struct TheManualsExamplesCompile;
+
 /// Locks a mutex even if a thread panicked while holding it, so that teardown still works.
 #[inline]
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
