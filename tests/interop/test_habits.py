@@ -23,12 +23,12 @@ def test_a_read_resumes_after_a_lost_response(link):
         link.scenario("one=read")
 
 
-def test_only_its_own_response_completes_an_atomic_or_a_read(link):
-    """Duplicates ahead of atomics and READs, which the kernel ACKs at their PSN"""
-    # With the first answers lost, the whole burst is resent to a responder that has run it.
-    lose_answers = f"{link.sent_by(link.server)} numgen inc mod 1000000 < 40"
-    with link.dropping(lose_answers):
-        link.scenario("pipeline=1")
+@pytest.mark.parametrize(("fetch", "answers"), [("atomic", 2), ("read", 5)])
+def test_only_its_own_response_completes_a_fetch(link, fetch, answers):
+    """Duplicate SEND ahead of one {fetch}, whose PSN the kernel may ACK"""
+    # With every answer lost, the SEND is resent to a responder that has run both requests.
+    with link.dropping(f"{link.sent_by(link.server)} numgen inc mod 1000000 < {answers}"):
+        link.scenario(f"send-and={fetch}")
 
 
 def test_a_resent_atomic_write_is_answered(link):

@@ -18,6 +18,7 @@ static const struct {
 	{ "one", one_transfer },
 	{ "psn-wrap", psn_wrap },
 	{ "pipeline", pipeline },
+	{ "send-and", send_and_fetch },
 	{ "read-depth", read_depth },
 	{ "send-with-invalidate", send_with_invalidate },
 	{ "atomic-write", atomic_write },

@@ -91,7 +91,7 @@ void expect_status(struct endpoint *end, enum ibv_wc_status status);
 void transfer(struct endpoint *end, enum ibv_wr_opcode opcode, uint32_t length);
 void rc_send(void), rc_write(void), rc_read(void), rc_atomics(void), uc_transfers(void);
 void one_transfer(void), psn_wrap(void), pipeline(void), read_depth(void);
-void send_with_invalidate(void), atomic_write(void);
+void send_with_invalidate(void), atomic_write(void), send_and_fetch(void);
 
 /* datagrams.c */
 void ud_echo(void), multicast(void);

@@ -210,6 +210,19 @@ void pipeline(void)
 	close_endpoint(&end);
 }
 
+/* A SEND, then a "read" or an "atomic", for the test to drop the answers to. */
+void send_and_fetch(void)
+{
+	bool read = !strcmp(settings.argument, "read");
+	enum ibv_wr_opcode opcodes[] = { IBV_WR_SEND,
+					 read ? IBV_WR_RDMA_READ : IBV_WR_ATOMIC_FETCH_AND_ADD };
+	struct tuning tuning = usual_tuning(IBV_QPT_RC);
+	tuning.timeout = 17;
+	struct endpoint end = connect_endpoint(tuning);
+	burst(&end, opcodes, COUNT(opcodes), 1);
+	close_endpoint(&end);
+}
+
 /* Kernel rxe rounds an agreed depth of 3 up, and keeps 4 READs in flight. */
 void read_depth(void)
 {
