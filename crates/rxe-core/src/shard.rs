@@ -89,13 +89,17 @@ impl Shard {
 
     /// Checks and handles the packets of a batch. Whatever they call for is sent by the next
     /// [`transmit`](Self::transmit), so that one ACK answers them all.
+    ///
+    /// Returns whether any was a one-sided request, which no application is told to poll for.
     #[inline]
-    pub fn receive(&mut self, batch: Batch<'_>, now: Time) {
+    pub fn receive(&mut self, batch: Batch<'_>, now: Time) -> bool {
         self.env.advance(now);
-        let route = batch.route;
+        let (route, mut one_sided) = (batch.route, false);
         for verified in icrc::verify_batch(batch) {
             let handled = verified.and_then(|(bytes, ipv4_id)| {
                 let packet = Packet::parse(bytes)?;
+                let operation = packet.headers.opcode.operation();
+                one_sided |= operation != Operation::Send && !operation.is_response();
                 self.env.counters.count(Counter::PacketsReceived);
                 self.env.counters.add(Counter::BytesReceived, packet.payload.len() as u64);
                 self.dispatch(&Arrival { packet, route: &route, ipv4_id })
@@ -104,6 +108,7 @@ impl Shard {
                 self.env.counters.count(reason);
             }
         }
+        one_sided
     }
 
     #[inline]

@@ -17,8 +17,9 @@ use crate::{Mtu, Order, Psn, Time};
 
 /// How long an ACK may wait for a reply to travel with.
 pub const ACK_HOLD: Duration = Duration::from_micros(50);
-/// ACKs are held only once this many messages in a row were replied to within that time.
-const RHYTHM: u8 = 4;
+/// A message that is replied to within that time scores one, and any other loses half of this.
+/// ACKs are held at this score and above. It can reach twice as much, to outlast a hiccup.
+const RHYTHM: u8 = 8;
 /// Duplicates and FLUSHes are not bounded by the READ depth, so they are by this.
 const MAX_PENDING: usize = 512;
 
@@ -62,7 +63,7 @@ impl Replies {
         if ends {
             self.msn = self.msn.wrapping_add(1);
             if self.awaiting_reply.replace(now).is_some() {
-                self.rhythm = 0;
+                self.keep_time(false);
             }
         }
         if request.ack_request || urgent || self.ack.is_some() {
@@ -76,9 +77,17 @@ impl Replies {
     #[inline]
     pub(super) fn application_replied(&mut self, now: Time) {
         if let Some(arrival) = self.awaiting_reply.take() {
-            self.rhythm = if now - arrival < ACK_HOLD { self.rhythm.saturating_add(1) } else { 0 };
+            self.keep_time(now - arrival < ACK_HOLD);
         }
         self.hurry();
+    }
+
+    #[inline]
+    fn keep_time(&mut self, replied: bool) {
+        self.rhythm = match replied {
+            true => (self.rhythm + 1).min(2 * RHYTHM),
+            false => self.rhythm.saturating_sub(RHYTHM / 2),
+        };
     }
 
     /// Stops holding the ACK back.

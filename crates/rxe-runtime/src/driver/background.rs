@@ -3,19 +3,20 @@
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 use rxe_control::{DeviceInfo, ShardLease};
 use rxe_core::Time;
 use rxe_core::handover::Watch;
 use rxe_core::shard::{Shard, ShardConfig};
 use rxe_net::{DataPath, Settings};
 
-use super::owned::Owned;
+use super::owned::{Owned, Pass};
 use super::presence::Trust;
 use super::{Driver, now};
 use crate::process::{self, Birth};
@@ -48,6 +49,11 @@ impl Background {
         let path = DataPath::new(lease.socket, settings).map_err(&failed)?;
         let kick = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)
             .map_err(|error| failed(error.into()))?;
+        let timer = TimerFd::new(
+            ClockId::CLOCK_MONOTONIC,
+            TimerFlags::TFD_CLOEXEC | TimerFlags::TFD_NONBLOCK,
+        )
+        .map_err(|error| failed(error.into()))?;
         let shard = Shard::new(ShardConfig {
             slot: lease.slot,
             port_mtu: device.mtu(),
@@ -72,11 +78,13 @@ impl Background {
         let shared = Arc::clone(&driver);
         let thread = rxe_control::spawn_thread("rxe-shard", move || {
             sys::prefer_short_slices();
-            let mut socket = Some(socket);
+            let (mut socket, mut ticker) = (Some(socket), Ticker { timer, running: false });
             // Should the engine ever panic, the application gets flushed work and not a hang.
-            if panic::catch_unwind(AssertUnwindSafe(|| shared.serve(&mut socket))).is_err() {
+            if panic::catch_unwind(AssertUnwindSafe(|| shared.serve(&mut socket, &mut ticker)))
+                .is_err()
+            {
                 shared.lose();
-                shared.serve(&mut socket);
+                shared.serve(&mut socket, &mut ticker);
             }
         });
         Ok(Self { driver, thread: Some(thread.map_err(Error::io("start a thread"))?) })
@@ -117,78 +125,107 @@ impl Drop for Watched {
     }
 }
 
+/// The tick. A timeout on every wait would cost each one two reprogrammings of the CPU's timer.
+struct Ticker {
+    timer: TimerFd,
+    running: bool,
+}
+
+impl Ticker {
+    fn run(&mut self, running: bool) {
+        // Setting a timer of our own to a valid time cannot fail.
+        _ = match (std::mem::replace(&mut self.running, running), running) {
+            (false, true) => {
+                self.timer.set(Expiration::Interval(TICK.into()), TimerSetTimeFlags::empty())
+            }
+            (true, false) => self.timer.unset(),
+            _ => Ok(()),
+        };
+    }
+}
+
 impl Driver {
-    fn serve(&self, socket: &mut Option<Watched>) {
+    fn serve(&self, socket: &mut Option<Watched>, ticker: &mut Ticker) {
         let mut trust = Trust::default();
         while !self.stopping.load(SeqCst) {
             if self.lost.load(SeqCst) {
                 *socket = None;
             }
             let (watch, timeout) = self.look_in(&mut trust);
+            ticker.run(watch != Watch::Asleep);
+            let (kick, tick) = (self.kick.as_fd(), ticker.timer.as_fd());
             let socket = socket.as_ref().filter(|_| watch != Watch::Standby);
-            let fds =
-                [self.kick.as_fd(), socket.map_or(self.kick.as_fd(), |socket| socket.0.as_fd())];
-            let mut fds = fds.map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+            let sources = [kick, tick, socket.map_or(kick, |socket| socket.0.as_fd())];
+            let mut sources = sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN));
             // Whatever ended the wait, the next look finds out what there is to do.
-            _ = ppoll(&mut fds, timeout.map(Into::into), None);
-            if fds[0].any() == Some(true) {
-                _ = self.kick.read();
+            _ = ppoll(&mut sources, timeout.map(Into::into), None);
+            for counter in sources[..2].iter().filter(|source| source.any() == Some(true)) {
+                _ = nix::unistd::read(counter, &mut [0; 8]);
             }
         }
     }
 
-    /// Does what the application has left, and decides what to wait for and for how long.
+    /// Does what the application has left, and decides what to wait for besides the tick.
     fn look_in(&self, trust: &mut Trust) -> (Watch, Option<Duration>) {
         let woken = now();
+        let (active, polling) = (self.presence.is_active(woken), self.presence.is_polling(woken));
         // A thread that owns the shard is at work, however long ago it came in.
-        let busy = trust.stands_by()
-            && self.handover.watch() == Watch::Standby
-            && self.try_lock().is_none();
-        let polling = busy || self.presence.is_polling(woken);
-        let needless = polling && (trust.stands_by() || self.presence.is_expectant());
-        if needless {
+        let busy = || self.handover.watch() == Watch::Standby && self.try_lock().is_none();
+        if trust.stands_by() && (polling || busy()) {
             trust.needless();
-            if trust.stands_by() {
-                return (self.handover.rest(Watch::Standby, &self.doorbell), Some(TICK));
-            }
+            return (self.handover.rest(Watch::Standby, &self.doorbell), None);
         }
         self.handover.rest(Watch::Attentive, &self.doorbell);
 
-        let (mut worked, mut spins) = (false, false);
+        let (owned, found) = self.work();
+        // Only a one-sided request can be of use to an application without its polling for it.
+        if polling || active && !found.served {
+            trust.needless();
+        } else {
+            trust.needed(found.received);
+        }
+        let now = now();
+        let watch = match self.presence.is_absent(now) && now - owned.last_work > IDLE {
+            true => Watch::Asleep,
+            false if trust.stands_by() => Watch::Standby,
+            false => Watch::Attentive,
+        };
+        let watch = self.handover.rest(watch, &self.doorbell);
+        let wait =
+            Some(owned.deadline(now)).filter(|&time| time != Time::NEVER).map(|time| time - now);
+        let timeout = match watch {
+            Watch::Asleep => wait,
+            Watch::Attentive if found.more => Some(Duration::ZERO),
+            // An active application sees to the timers as it polls.
+            _ => wait.filter(|&wait| wait < TICK && !active),
+        };
+        (watch, timeout)
+    }
+
+    /// Runs passes until there is nothing more to do, or the application takes over.
+    fn work(&self) -> (MutexGuard<'_, Owned>, Pass) {
+        let (mut received, mut served, mut spins) = (false, false, false);
         loop {
             let (mut owned, now) = (self.lock_in_turn(), now());
             let previous = owned.last_work;
             let pass = owned.run(now);
             if pass.worked {
                 owned.publish(&self.stats);
-                spins |= pass.received && now - previous < 2 * SPIN;
-                worked = true;
             }
-            let absent = self.presence.is_absent(now);
-            // Beside an application that is waiting for the result, a small batch is the last.
-            let goes_on = pass.more
-                || absent && (pass.received || spins && now - owned.last_work < SPIN)
-                || self.doorbell.is_rung();
-            if goes_on && !self.stopping.load(Relaxed) && !self.presence.is_polling(now) {
-                continue;
+            (received, served) = (received || pass.received, served || pass.served);
+            spins |= pass.received && now - previous < 2 * SPIN;
+            // An application that is present may be waiting for this CPU to see the result.
+            let expects_more = self.presence.is_absent(now)
+                && (pass.received || spins && now - owned.last_work < SPIN);
+            let goes_on = pass.more || expects_more || self.doorbell.is_rung();
+            if !goes_on || self.stopping.load(Relaxed) || self.presence.is_polling(now) {
+                return (owned, Pass { received, served, ..pass });
             }
-
-            if !needless && (worked || !polling) {
-                trust.needed(worked);
-            }
-            let idle = absent && now - owned.last_work > IDLE;
-            let watch = if idle { Watch::Asleep } else { Watch::Attentive };
-            let watch = self.handover.rest(watch, &self.doorbell);
-            let deadline = if pass.more { now } else { owned.deadline(now) };
-            return match watch {
-                Watch::Asleep => (watch, (deadline != Time::NEVER).then(|| deadline - now)),
-                _ => (watch, Some(TICK.min(deadline - now))),
-            };
         }
     }
 
     /// Takes the shard, after any thread that is already waiting for it.
-    fn lock_in_turn(&self) -> std::sync::MutexGuard<'_, Owned> {
+    fn lock_in_turn(&self) -> MutexGuard<'_, Owned> {
         while self.waiters.load(Relaxed) != 0 {
             thread::yield_now();
         }

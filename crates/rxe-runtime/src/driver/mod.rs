@@ -73,12 +73,13 @@ impl Driver {
 
     /// Sees to it that posted work is sent. `alone` says that its queue pair had nothing under way.
     ///
-    /// While a thread is polling, all but the first post of a burst wait for the next poll, so that
-    /// they leave together. Should that never come, the next tick sends them.
+    /// While a thread is polling, the posts of a burst wait for the next poll, so that they leave
+    /// together. Should that never come, the next tick sends them.
     #[inline]
     pub(crate) fn posted(&self, alone: bool) {
         let in_burst = self.presence.posted();
-        let waits = (!alone || in_burst > 1) && !in_burst.is_multiple_of(BURST);
+        let has_company = !alone || in_burst > 1 || self.presence.is_streaming();
+        let waits = has_company && !in_burst.is_multiple_of(BURST);
         if waits && self.handover.watch() == Watch::Standby {
             return;
         }
@@ -99,7 +100,7 @@ impl Driver {
     #[inline]
     pub(crate) fn poll(&self) {
         let now = now();
-        self.presence.polled_in_vain(now);
+        self.presence.polled(now, true);
         let Some(mut owned) = self.try_lock() else {
             // The owner may be waiting for this very CPU.
             return thread::yield_now();
@@ -115,7 +116,7 @@ impl Driver {
     /// Notes that a poll was fruitful, so that its thread may now go and do something else.
     #[inline]
     pub(crate) fn satisfied(&self) {
-        self.presence.satisfied();
+        self.presence.polled(now(), false);
     }
 
     /// Notes that a thread is about to block until a completion comes.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rxe_control::stats::StatsWriter;
 use rxe_core::Time;
-use rxe_core::link::{Flow, Link, SendError};
+use rxe_core::link::{Batch, Flow, Link, SendError};
 use rxe_core::shard::Shard;
 use rxe_net::DataPath;
 
@@ -31,6 +31,8 @@ pub(super) struct Owned {
 #[derive(Clone, Copy)]
 pub(super) struct Pass {
     pub(super) received: bool,
+    /// Among what it received was a one-sided request.
+    pub(super) served: bool,
     pub(super) worked: bool,
     /// There is more to send at once.
     pub(super) more: bool,
@@ -42,38 +44,45 @@ impl Owned {
         Self { shard, wire: Wire(Some(path)), last_work: now(), passes_untimed: 0 }
     }
 
+    /// Receives, expires and transmits. The caller runs another pass soon if there is more.
     #[inline]
     pub(super) fn run(&mut self, now: Time) -> Pass {
-        let shard = &mut self.shard;
-        let received = self
-            .wire
-            .0
-            .as_mut()
-            .is_some_and(|path| path.receive(|batch, _| shard.receive(batch, now)) > 0);
+        let (shard, mut served) = (&mut self.shard, false);
+        let handle = |batch: Batch<'_>, _: &mut _| served |= shard.receive(batch, now);
+        let received = self.wire.0.as_mut().is_some_and(|path| path.receive(handle) > 0);
         // An acknowledgement that waits in the socket is not a silence.
         self.passes_untimed += 1;
         if !received || self.passes_untimed >= MAX_PASSES_UNTIMED {
             self.passes_untimed = 0;
             shard.expire(now);
         }
-        let sent = self.send(now);
+        let sent = self.transmit(now);
+        // The next pass will fill up the last batch.
+        if !sent.more {
+            self.wire.flush(now);
+        }
         if received {
             self.last_work = now;
         }
-        Pass { received, worked: received || sent.worked, ..sent }
+        Pass { received, served, worked: received || sent.worked, ..sent }
+    }
+
+    /// Only transmits.
+    #[inline]
+    pub(super) fn send(&mut self, now: Time) -> Pass {
+        let pass = self.transmit(now);
+        self.wire.flush(now);
+        pass
     }
 
     #[inline]
-    pub(super) fn send(&mut self, now: Time) -> Pass {
+    fn transmit(&mut self, now: Time) -> Pass {
         let worked = self.shard.is_ready();
         let more = worked && self.shard.transmit(&mut self.wire, now);
-        if let Some(path) = &mut self.wire.0 {
-            path.flush(now);
-        }
         if worked {
             self.last_work = now;
         }
-        Pass { received: false, worked, more }
+        Pass { received: false, served: false, worked, more }
     }
 
     /// When the next pass is due even if nothing arrives.
@@ -86,7 +95,7 @@ impl Owned {
         let end = now() + LINGER;
         while let Some(due) = self.wire.deadline(now()).filter(|&due| due < end) {
             thread::sleep(due - now());
-            self.wire.0.iter_mut().for_each(|path| path.flush(now()));
+            self.wire.flush(now());
         }
     }
 
@@ -103,6 +112,13 @@ impl Owned {
 pub(crate) struct Wire(Option<DataPath>);
 
 impl Wire {
+    #[inline]
+    fn flush(&mut self, now: Time) {
+        if let Some(path) = &mut self.0 {
+            path.flush(now);
+        }
+    }
+
     pub(super) fn close(&mut self) {
         if let Some(path) = self.0.take() {
             process::registry().sockets.retain(|&fd| fd != path.as_fd().as_raw_fd());

@@ -14,14 +14,17 @@ use std::time::Duration;
 
 use rxe_core::Time;
 
-/// A thread that polled this recently counts as polling.
+/// A thread that was in the library this recently is still at it.
 const RECENT: Duration = Duration::from_micros(150);
 /// Polls this soon after arming a queue are the last look before blocking.
 const AFTER_ARMING: Duration = Duration::from_millis(1);
 /// An application that has made no call for this long is not waiting for the CPU.
 const ABSENT: Duration = Duration::from_millis(2);
+const STREAM: u32 = 8;
 const MIN_PROOF: u32 = 4;
 const MAX_PROOF: u32 = 256;
+/// Standing by for this many ticks was worth it, however it ended.
+const WORTHWHILE: u32 = 3;
 
 /// What the application's threads have been doing.
 #[derive(Default)]
@@ -29,18 +32,18 @@ pub(super) struct Presence {
     called_at: AtomicU64,
     polled_at: AtomicU64,
     armed_at: AtomicU64,
-    /// Whether the last call was one after which a program comes back to poll.
+    /// Whether the last poll found nothing, so that another is to be expected.
     expectant: AtomicBool,
     posts_since_poll: AtomicU32,
+    last_burst: AtomicU32,
 }
 
 impl Presence {
-    /// Returns how many posts there have been since the last poll.
+    /// Returns how many posts there have been since the shard was last polled in vain.
     #[inline]
     pub(super) fn posted(&self) -> u32 {
         let posts = self.posts_since_poll.load(Relaxed).wrapping_add(1);
         self.posts_since_poll.store(posts, Relaxed);
-        self.expectant.store(true, Relaxed);
         posts
     }
 
@@ -50,15 +53,22 @@ impl Presence {
     }
 
     #[inline]
-    pub(super) fn polled_in_vain(&self, now: Time) {
+    pub(super) fn polled(&self, now: Time, in_vain: bool) {
+        self.called(now);
         self.polled_at.store(now.0, Relaxed);
-        self.expectant.store(true, Relaxed);
-        self.posts_since_poll.store(0, Relaxed);
+        self.expectant.store(in_vain, Relaxed);
+        if let burst @ 1.. = self.posts_since_poll.load(Relaxed)
+            && in_vain
+        {
+            self.last_burst.store(burst, Relaxed);
+            self.posts_since_poll.store(0, Relaxed);
+        }
     }
 
+    /// Whether the last burst of posts was so long that the next post will not be alone either.
     #[inline]
-    pub(super) fn satisfied(&self) {
-        self.expectant.store(false, Relaxed);
+    pub(super) fn is_streaming(&self) -> bool {
+        self.last_burst.load(Relaxed) >= STREAM
     }
 
     pub(super) fn armed(&self, now: Time) {
@@ -66,22 +76,31 @@ impl Presence {
         self.called(now);
     }
 
-    pub(super) fn is_polling(&self, now: Time) -> bool {
-        let polled_at = Time(self.polled_at.load(Relaxed));
-        now - polled_at < RECENT && polled_at - Time(self.armed_at.load(Relaxed)) > AFTER_ARMING
+    /// Whether a thread is busy posting and polling, and is not about to block.
+    pub(super) fn is_active(&self, now: Time) -> bool {
+        let polled_at = load(&self.polled_at);
+        now - load(&self.called_at) < RECENT
+            && now - polled_at < ABSENT
+            && polled_at - load(&self.armed_at) > AFTER_ARMING
     }
 
-    pub(super) fn is_expectant(&self) -> bool {
-        self.expectant.load(Relaxed)
+    /// Whether a thread is driving the shard as it waits for a completion.
+    pub(super) fn is_polling(&self, now: Time) -> bool {
+        self.is_active(now) && self.expectant.load(Relaxed) && now - load(&self.polled_at) < RECENT
     }
 
     pub(super) fn is_absent(&self, now: Time) -> bool {
-        now - Time(self.called_at.load(Relaxed).max(self.polled_at.load(Relaxed))) > ABSENT
+        now - load(&self.called_at) > ABSENT
     }
+}
+
+fn load(time: &AtomicU64) -> Time {
+    Time(time.load(Relaxed))
 }
 
 /// The background thread's running judgement.
 pub(super) struct Trust {
+    /// Needless wake-ups in a row, and how many it takes to stand by.
     needless: u32,
     proof: u32,
 }
@@ -96,15 +115,13 @@ impl Trust {
     /// The application would have done without this wake-up.
     pub(super) fn needless(&mut self) {
         self.needless = self.needless.saturating_add(1);
-        if self.needless > self.proof + 16 {
-            self.proof = MIN_PROOF.max(self.proof / 2);
-            self.needless = self.proof;
-        }
     }
 
     /// The application is not driving. `stranded` says that work was found waiting for it.
     pub(super) fn needed(&mut self, stranded: bool) {
-        if stranded && self.stands_by() {
+        if self.needless >= self.proof + WORTHWHILE {
+            self.proof = MIN_PROOF;
+        } else if stranded && self.stands_by() {
             self.proof = MAX_PROOF.min(self.proof * 2);
         }
         self.needless = 0;

@@ -95,7 +95,8 @@ impl Host {
     /// Steers a packet by its queue pair number, as the kernel does.
     fn receive(&mut self, mut datagram: Datagram, now: Time) {
         if datagram.bytes.get(5..8) != Some(&[0, 0, 1]) {
-            return self.shard.receive(datagram.batch(), now);
+            self.shard.receive(datagram.batch(), now);
+            return;
         }
         let (route, device) = (datagram.route, self.device());
         for (bytes, _) in icrc::verify_batch(datagram.batch()).flatten() {
