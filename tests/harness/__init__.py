@@ -15,7 +15,7 @@ from .kernel import LINUX_6_1, LINUX_6_12, Kernel
 from .lab import Lab
 from .machine import Machine
 from .process import Argument, Failure, Process, wait_until
-from .product import counters, rxe, rxe_run, start_daemon, status
+from .product import counters, rxe, rxe_run, start_daemon, status, wait_for_listener
 
 __all__ = [
     "LINUX_6_1",
@@ -46,5 +46,6 @@ __all__ = [
     "stage",
     "start_daemon",
     "status",
+    "wait_for_listener",
     "wait_until",
 ]

@@ -3,12 +3,13 @@
 import json
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from .files import binary
 from .host import USER, Host
 from .machine import Machine
-from .process import Argument, Failure, LocalProcess, check_output
+from .process import Argument, Failure, LocalProcess, Process, check_output
 
 
 def rxe(*arguments: Argument) -> list[Argument]:
@@ -42,6 +43,18 @@ def _answers(host: Host, env: Mapping[str, str] | None, user: int) -> bool:
 def status(machine: Machine) -> Any:
     """The report of `rxe status --json`."""
     return json.loads(machine.query(*rxe("status", "--json")))
+
+
+def wait_for_listener(machine: Machine, server: Process) -> None:
+    """Wait until `server` listens through the connection manager, perhaps starting its daemon."""
+
+    def listens() -> bool:
+        with suppress(Failure):
+            return bool(status(machine)["listeners"])
+        machine.journal.pop()
+        return False
+
+    server.wait_for(listens, "a listener")
 
 
 def counters(machine: Machine) -> Counter[str]:

@@ -39,7 +39,7 @@ pub enum Action {
         backlog: u32,
     },
     /// Finds the path to a peer, and is answered with [`Reply::Resolved`].
-    Resolve(SocketAddr),
+    Resolve(#[serde(with = "cm::with_scope")] SocketAddr),
     /// Connects along the resolved path.
     Connect {
         offer: Offer,
@@ -62,11 +62,14 @@ pub enum Reply {
     /// The path leads from the address to itself. An unspecified address has none.
     Bound {
         id: Id,
+        #[serde(with = "cm::with_scope")]
         local: SocketAddr,
         path: Option<Path>,
     },
     Resolved {
+        #[serde(with = "cm::with_scope")]
         local: SocketAddr,
+        #[serde(with = "cm::with_scope")]
         peer: SocketAddr,
         path: Path,
     },

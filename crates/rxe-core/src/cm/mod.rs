@@ -14,6 +14,7 @@
 //! ```
 
 pub mod mad;
+pub mod with_scope;
 
 mod active;
 mod connection;

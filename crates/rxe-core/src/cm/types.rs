@@ -62,6 +62,7 @@ pub struct Binding {
     /// Where the port is.
     pub space: PortSpace,
     /// The local address, perhaps unspecified. Port 0 asks for a free one.
+    #[serde(with = "super::with_scope")]
     pub address: SocketAddr,
     /// Shares the port with others that say the same, until one of them listens.
     pub reuse: bool,
@@ -144,8 +145,10 @@ pub enum Event {
         /// The listener that it asked for.
         listener: Id,
         /// The address that it asked for.
+        #[serde(with = "super::with_scope")]
         local: SocketAddr,
         /// Its own address.
+        #[serde(with = "super::with_scope")]
         peer: SocketAddr,
         /// What it proposes.
         terms: Terms,
