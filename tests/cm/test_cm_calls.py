@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
+
 from harness import compile_c, rxe, rxe_run, start_daemon
 
 CASES = Path(__file__).with_name("cases.c")

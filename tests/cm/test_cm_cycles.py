@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 import pytest
+
 from harness import compile_c, rxe, rxe_run, start_daemon, status, wait_until
 
 CYCLES = Path(__file__).with_name("cycles.c")

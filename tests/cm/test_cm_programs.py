@@ -3,6 +3,7 @@
 import re
 
 import pytest
+
 from harness import counters, rxe_run, start_daemon, wait_for_listener
 
 GROUP = "233.252.0.1"
@@ -122,6 +123,8 @@ def test_link_local_addresses_work(pair):
 
 def test_connections_are_made_through_heavy_loss(pair):
     server, client = pair
+    for host in pair:
+        start_daemon(host)
     with server.losing(10), client.losing(10):
         options = ("-c", 20, "-C", 0)
         Ends(*pair).run(("ucmatose", *options), ("ucmatose", *options, "-s", server.ipv4))
