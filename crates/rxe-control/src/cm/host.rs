@@ -144,7 +144,10 @@ impl Host {
         if !self.has_room(client) {
             return Err(Refusal::TooManyIds);
         }
-        let specific = !binding.address.ip().is_unspecified();
+        // As on Linux, a loopback address names no device until it is resolved. libfabric takes
+        // an address that does name one to be that device's, and gives it to its peers.
+        let ip = binding.address.ip().to_canonical();
+        let specific = !ip.is_unspecified() && !ip.is_loopback();
         let path = specific.then(|| resolve::own_path(devices, binding.address)).transpose()?;
         let (id, local) = self.manager.bind(binding)?;
         let device = path.map(|path| path.device.into());

@@ -89,6 +89,16 @@ fn a_loopback_address_finds_a_device_whenever_there_is_one() {
 }
 
 #[test]
+fn binding_to_a_loopback_address_claims_no_device() {
+    for (address, claims) in [("127.0.0.1:7", false), ("[::1]:7", false), ("192.0.2.1:7", true)] {
+        let binding =
+            Binding { space: PortSpace::Tcp, address: at(address), reuse: false, v6_only: false };
+        let reply = serve(&mut Host::new(1), ALICE, Request::Bind(binding));
+        assert!(matches!(reply, Ok(Reply::Bound { path, .. }) if path.is_some() == claims));
+    }
+}
+
+#[test]
 fn an_address_that_no_device_has_cannot_be_bound() {
     let refusal = bind(&mut Host::new(1), ALICE, PortSpace::Tcp, at("192.0.2.9:7")).unwrap_err();
     assert!(refusal.to_string().starts_with("no RDMA device has the address 192.0.2.9"));
