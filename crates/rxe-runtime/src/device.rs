@@ -13,7 +13,7 @@ use rxe_core::{Rkey, Srqn};
 use rxe_net::Settings;
 
 use crate::driver::{Background, Driver};
-use crate::objects::Listeners;
+use crate::objects::{Listeners, Quotas};
 use crate::{AsyncEvent, Engine, Error, lock};
 
 /// The most shards that a process has on one device.
@@ -33,6 +33,7 @@ pub(crate) struct Device {
     contexts: Mutex<Vec<Weak<Listeners>>>,
     lost: AtomicBool,
     pub(crate) device_memory: AtomicUsize,
+    pub(crate) quotas: Quotas,
 }
 
 /// The originals of what every shard has a copy of.
@@ -62,6 +63,7 @@ impl Device {
             contexts: Mutex::default(),
             lost: AtomicBool::new(false),
             device_memory: AtomicUsize::new(0),
+            quotas: Quotas::default(),
         }
     }
 

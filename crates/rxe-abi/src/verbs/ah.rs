@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rxe_core::Gid;
 use rxe_core::link::Route;
-use rxe_runtime::Destination;
+use rxe_runtime::{Destination, Permit};
 
 use super::query::{check_port, port_info};
 use super::{Context, Pd};
@@ -23,6 +23,7 @@ pub struct Ah {
     c: Visible<ibv_ah>,
     pub(super) route: Route,
     pd: Arc<Pd>,
+    _permit: Permit,
 }
 object!(Ah, "address handle");
 
@@ -39,7 +40,8 @@ pub(super) fn route(context: &Context, address: &ibv_ah_attr) -> Result<Route> {
 fn create(pd: Handle<Pd>, address: &ibv_ah_attr) -> Result<Handle<Ah>> {
     let context = &pd.get()?.context;
     let c = Visible::new(ibv_ah { context: Handle::to(context), pd, handle: 0 });
-    Ok(Handle::new(Ah { c, route: route(context, address)?, pd: pd.share()? }))
+    let _permit = context.inner.permit_address_handle()?;
+    Ok(Handle::new(Ah { c, route: route(context, address)?, pd: pd.share()?, _permit }))
 }
 
 /// The addresses that a datagram came by. An IPv4 header is in the second half of the area.

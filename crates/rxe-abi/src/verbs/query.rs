@@ -7,7 +7,7 @@ use std::time::Duration;
 use rxe_control::DeviceInfo;
 use rxe_core::{Mtu, limits, wire};
 use rxe_net::interface::MAX_GIDS;
-use rxe_runtime::{MAX_DEVICE_MEMORY, MAX_KEYS, MAX_SHARDS};
+use rxe_runtime::{MAX_DEVICE_MEMORY, MAX_KEYS, MAX_OBJECTS, MAX_SHARDS};
 
 use super::{Context, PORT, c_string};
 use crate::call;
@@ -15,7 +15,7 @@ use crate::error::{Error, Result, offered, required};
 use crate::handle::{Handle, Out};
 use crate::sys::*;
 
-/// For objects that only memory limits.
+/// For what has no limit of its own.
 const PLENTY: u32 = 1 << 24;
 /// A socket has no line rate, but programs weigh ports by it. This is one lane of 25 Gb/s.
 const SPEED: (u8, u64) = (32, 25_000);
@@ -45,11 +45,11 @@ fn device_attributes(info: &DeviceInfo) -> ibv_device_attr {
             | IBV_DEVICE_XRC,
         max_sge: limits::SGES.max,
         max_sge_rd: limits::SGES.max,
-        max_cq: PLENTY,
+        max_cq: MAX_OBJECTS as u32,
         max_cqe: limits::CQ_ENTRIES.max,
         max_mr: MAX_KEYS as u32,
         max_mw: MAX_KEYS as u32,
-        max_pd: PLENTY,
+        max_pd: MAX_OBJECTS as u32,
         max_qp_rd_atom: limits::READ_DEPTH.max,
         max_qp_init_rd_atom: limits::READ_DEPTH.max,
         max_res_rd_atom: max_qp * limits::READ_DEPTH.max,
@@ -58,8 +58,8 @@ fn device_attributes(info: &DeviceInfo) -> ibv_device_attr {
         max_mcast_grp: rxe_control::protocol::MAX_GROUPS_PER_SHARD as u32,
         max_mcast_qp_attach: max_qp,
         max_total_mcast_qp_attach: PLENTY,
-        max_ah: PLENTY,
-        max_srq: PLENTY / 16,
+        max_ah: MAX_OBJECTS as u32,
+        max_srq: MAX_OBJECTS as u32,
         max_srq_wr: limits::QUEUE_DEPTH.max,
         max_srq_sge: limits::SGES.max,
         max_pkeys: 1,

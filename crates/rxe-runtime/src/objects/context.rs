@@ -10,7 +10,7 @@ use rxe_core::link::Route;
 use rxe_core::{Gid, memory};
 
 use crate::device::Device;
-use crate::{Engine, Error, EventQueue, lock};
+use crate::{Engine, Error, EventQueue, Permit, lock};
 
 /// A program that never reads its events keeps no more than this many about the port.
 const MAX_PORT_EVENTS: usize = 4096;
@@ -137,7 +137,11 @@ impl Context {
     fn domain(&self) -> Result<Arc<Domain>, Error> {
         static NEXT: AtomicU64 = AtomicU64::new(1);
         self.device.check()?;
-        Ok(Arc::new(Domain { context: self.clone(), id: memory::Pd(NEXT.fetch_add(1, Relaxed)) }))
+        Ok(Arc::new(Domain {
+            context: self.clone(),
+            id: memory::Pd(NEXT.fetch_add(1, Relaxed)),
+            _permit: self.device.quotas.domains.take("domains")?,
+        }))
     }
 
     /// Raises an object's events, without keeping the device open.
@@ -159,6 +163,7 @@ impl Context {
 pub(super) struct Domain {
     pub(super) context: Context,
     pub(super) id: memory::Pd,
+    _permit: Permit,
 }
 
 /// A protection domain.

@@ -9,7 +9,7 @@ use rxe_core::event::Event;
 use rxe_core::queue::{Arm, CompletionQueue};
 
 use crate::driver::Driver;
-use crate::{Context, Error, EventQueue, MAX_SHARDS, lock};
+use crate::{Context, Error, EventQueue, MAX_SHARDS, Permit, lock};
 
 /// Where armed completion queues announce themselves, each by its token.
 pub struct CompletionChannel {
@@ -54,6 +54,7 @@ pub(super) struct CqInner {
     shards: AtomicU32,
     channel: Option<Arc<EventQueue<u64>>>,
     token: u64,
+    _permit: Permit,
 }
 
 impl Context {
@@ -80,6 +81,7 @@ impl Context {
             _ => raise(event),
         };
         Ok(Cq(Arc::new(CqInner {
+            _permit: self.device.quotas.cqs.take("completion queues")?,
             context: self.clone(),
             queue: Arc::new(CompletionQueue::new(capacity, Arc::new(observer))?),
             vector: vector % MAX_SHARDS,

@@ -5,6 +5,7 @@ mod cq;
 mod device_memory;
 mod memory;
 mod qp;
+mod quota;
 mod srq;
 
 pub(crate) use context::Listeners;
@@ -13,4 +14,6 @@ pub use cq::{CompletionChannel, Cq, CqSpec};
 pub use device_memory::{DeviceMemory, MAX_DEVICE_MEMORY};
 pub use memory::{Mr, Mw, Registration};
 pub use qp::{Posting, Qp, QpSpec, ReceiveSpec, set_failure_hook};
+pub(crate) use quota::Quotas;
+pub use quota::{MAX_OBJECTS, Permit};
 pub use srq::{Srq, SrqSpec};

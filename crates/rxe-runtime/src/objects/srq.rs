@@ -13,7 +13,7 @@ use rxe_core::work::Sge;
 use super::context::Domain;
 use super::cq::CqInner;
 use super::qp::XRC_SHARD;
-use crate::{Cq, Error, Pd, Xrcd};
+use crate::{Cq, Error, Pd, Permit, Xrcd};
 
 const DEPTH: Range = Range::new("a shared receive queue's depth", 1, QUEUE_DEPTH.max);
 
@@ -38,6 +38,7 @@ pub(super) struct SrqInner {
     pub(super) queue: Arc<ReceiveQueue>,
     xrc: Option<(Srqn, Arc<Domain>, Arc<CqInner>)>,
     token: u64,
+    _permit: Permit,
 }
 
 impl Pd {
@@ -45,6 +46,7 @@ impl Pd {
     pub fn create_srq(&self, spec: SrqSpec<'_>) -> Result<Srq, Error> {
         let (context, token) = (self.context(), spec.token);
         context.device.check()?;
+        let _permit = context.device.quotas.srqs.take("shared receive queues")?;
         let observer = Arc::new(context.raiser(token));
         let queue =
             Arc::new(ReceiveQueue::new(self.0.id, DEPTH.check(spec.depth)?, spec.sges, observer)?);
@@ -64,7 +66,13 @@ impl Pd {
                 Arc::clone(cq),
             ))
         });
-        Ok(Srq(Arc::new(SrqInner { pd: Arc::clone(&self.0), xrc: xrc.transpose()?, queue, token })))
+        Ok(Srq(Arc::new(SrqInner {
+            pd: Arc::clone(&self.0),
+            xrc: xrc.transpose()?,
+            queue,
+            token,
+            _permit,
+        })))
     }
 }
 
