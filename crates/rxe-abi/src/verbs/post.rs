@@ -1,6 +1,7 @@
 //! `ibv_post_send`, `ibv_post_recv` and `ibv_post_srq_recv`. They neither allocate nor lock.
 
 use std::ffi::c_int;
+use std::mem::MaybeUninit;
 
 use rxe_core::completion::Notice;
 use rxe_core::memory::WindowKind;
@@ -28,6 +29,20 @@ pub(super) fn remote(rkey: u32, address: u64) -> Remote {
 #[inline]
 pub(super) fn datagram(ah: Handle<Ah>, qpn: u32, qkey: u32) -> Result<Target> {
     Ok(Target::Datagram { route: ah.get()?.route, qpn: Qpn::new(qpn), qkey })
+}
+
+/// Reads the caller's list once, so that what is checked is what is queued. A list that is too long
+/// for any queue is left unread, to be refused by its length.
+#[inline]
+fn snapshot<'a>(list: &'a [Sge], room: &'a mut [MaybeUninit<Sge>]) -> &'a [Sge] {
+    let Some(room) = room.get_mut(..list.len()) else { return list };
+    // SAFETY: each read is through a reference, and every element of `room` is then written.
+    unsafe {
+        room.iter_mut()
+            .zip(list)
+            .for_each(|(copy, sge)| _ = copy.write(std::ptr::read_volatile(sge)));
+        std::slice::from_raw_parts(room.as_ptr().cast(), room.len())
+    }
 }
 
 /// The bytes of an inline buffer, whose key does not count.
@@ -88,6 +103,8 @@ unsafe fn push(posting: &mut Posting<'_>, kind: QpKind, wr: &ibv_send_wr) -> Res
         // Programs leave the list uninitialised in requests that have none.
         let listless = matches!(wr.opcode, IBV_WR_LOCAL_INV | IBV_WR_BIND_MW);
         let sges = if listless { &[] } else { handle::array(wr.sg_list, wr.num_sge)? };
+        let mut room = [MaybeUninit::uninit(); limits::SGES.max as usize];
+        let sges = snapshot(sges, &mut room);
         let work = work(wr, sges)?;
         let target = match kind {
             QpKind::Ud if !listless => {
