@@ -116,6 +116,17 @@ void connect_ends(struct end *a, struct end *b)
 	connect_to(b->qp, a->qp->qp_num);
 }
 
+struct ibv_qp_ex *connect_extended(struct end *a, struct end *b, uint64_t operations)
+{
+	*a = open_end();
+	struct ibv_qp_init_attr_ex attributes = rc_attributes(a);
+	attributes.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+	attributes.send_ops_flags = operations;
+	create_qp(a, attributes);
+	connect_ends(a, b);
+	return ibv_qp_to_qp_ex(a->qp);
+}
+
 struct ibv_sge buffer_of(const struct end *end, uint32_t length)
 {
 	return (struct ibv_sge){ (uintptr_t)end->buffer, length, end->mr->lkey };

@@ -56,6 +56,8 @@ void to_init(struct ibv_qp *qp);
 void connect_to(struct ibv_qp *qp, uint32_t peer);
 /* Opens whatever the two zeroed or partly built ends lack, and connects them. */
 void connect_ends(struct end *a, struct end *b);
+/* The same, with the ibv_wr_* calls for `a`. */
+struct ibv_qp_ex *connect_extended(struct end *a, struct end *b, uint64_t operations);
 
 struct ibv_sge buffer_of(const struct end *end, uint32_t length);
 int post(struct end *end, enum ibv_wr_opcode opcode, struct ibv_sge sge, void *remote, uint32_t rkey);

@@ -4,17 +4,6 @@
 
 #include "cases.h"
 
-static struct ibv_qp_ex *connect_extended(struct end *a, struct end *b, uint64_t operations)
-{
-	*a = open_end();
-	struct ibv_qp_init_attr_ex attributes = rc_attributes(a);
-	attributes.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
-	attributes.send_ops_flags = operations;
-	create_qp(a, attributes);
-	connect_ends(a, b);
-	return ibv_qp_to_qp_ex(a->qp);
-}
-
 static void write_inline(struct ibv_qp_ex *qp, struct end *to, int offset, char *text)
 {
 	qp->wr_id = offset;

@@ -1,4 +1,5 @@
 /* Regions, windows and device memory. */
+#include <dlfcn.h>
 #include <sys/resource.h>
 
 #include "cases.h"
@@ -32,23 +33,45 @@ CASE(a_region_can_be_known_by_other_addresses)
 	CHECK(mr && write_to(&a, 1, (void *)0x10005, mr->rkey) == IBV_WC_SUCCESS && b.buffer[5] == 'x');
 }
 
+/* says: ibv_reg_buf_mr: .*outside the buffer */
+CASE(a_region_keeps_a_buffer_of_the_librarys_mapped)
+{
+	/* Newer than rdma-core 44, and what its successors' ibv_rc_pingpong uses. */
+	void *library = dlopen("libibverbs.so", RTLD_NOW), *handle;
+	char *(*alloc_buf)(struct ibv_pd *, size_t, void **) = dlsym(library, "ibv_alloc_buf");
+	struct ibv_mr *(*reg_buf_mr)(struct ibv_pd *, void *, void *, size_t, int) = dlsym(library, "ibv_reg_buf_mr");
+	void (*free_buf)(void *) = dlsym(library, "ibv_free_buf");
+	struct end a = {}, b = {};
+	connect_ends(&a, &b);
+	char *buffer = alloc_buf(b.pd, 100, &handle);
+	REFUSED(reg_buf_mr(b.pd, handle, buffer + 1, 100, ALL_ACCESS), EINVAL);
+	REFUSED(reg_buf_mr(a.pd, handle, buffer, 100, ALL_ACCESS), EINVAL);
+	struct ibv_mr *mr = reg_buf_mr(b.pd, handle, buffer, 100, ALL_ACCESS);
+	free_buf(handle);
+	a.buffer[0] = 'x';
+	CHECK(mr && write_to(&a, 1, buffer, mr->rkey) == IBV_WC_SUCCESS && buffer[0] == 'x');
+	CHECK(!ibv_dereg_mr(mr) && msync(buffer, 100, MS_ASYNC) && errno == ENOMEM);
+}
+
 /* says: not mapped */
 CASE(an_on_demand_region_over_unmapped_memory_gives_an_error_completion)
 {
 	struct end a = {}, b = {};
 	connect_ends(&a, &b);
 	struct ibv_mr *all = ibv_reg_mr(b.pd, NULL, SIZE_MAX, ALL_ACCESS | IBV_ACCESS_ON_DEMAND);
-	char *later = map(LENGTH, PROT_READ | PROT_WRITE);
+	/* One page between two others, so that nothing else fits where it was. */
+	size_t page = sysconf(_SC_PAGESIZE);
+	char *later = map(3 * page, PROT_READ | PROT_WRITE) + page;
 	CHECK(all);
-	struct ibv_sge range = { (uintptr_t)later, LENGTH, all->lkey };
+	struct ibv_sge range = { (uintptr_t)later, page, all->lkey };
 	CHECK(!ibv_advise_mr(b.pd, IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE, IBV_ADVISE_MR_FLAG_FLUSH, &range, 1));
-	unsigned char resident[LENGTH / 4096];
-	CHECK(!mincore(later, LENGTH, resident) && resident[0] & 1);
+	unsigned char resident[1];
+	CHECK(!mincore(later, page, resident) && resident[0] & 1);
 	a.buffer[0] = 'x';
 	CHECK(write_to(&a, 1, later, all->rkey) == IBV_WC_SUCCESS && later[0] == 'x');
-	CHECK(!mprotect(later, LENGTH, PROT_NONE));
+	CHECK(!mprotect(later, page, PROT_NONE));
 	CHECK(ibv_advise_mr(b.pd, IBV_ADVISE_MR_ADVICE_PREFETCH, IBV_ADVISE_MR_FLAG_FLUSH, &range, 1) == EFAULT);
-	CHECK(!munmap(later, LENGTH));
+	CHECK(!munmap(later, page));
 	CHECK(write_to(&a, 1, later, all->rkey) == IBV_WC_REM_ACCESS_ERR);
 	CHECK(await_event(b.context, IBV_EVENT_QP_ACCESS_ERR).element.qp == b.qp);
 }

@@ -14,7 +14,11 @@ PERFTEST = ("-x", 1, "-n", 20, "-F")
 @pytest.fixture(scope="module", params=["one-host", "two-hosts"])
 def ends(request):
     with Lab() as lab:
-        yield lab.pair() if request.param == "two-hosts" else (lab.host(),) * 2
+        hosts = lab.pair() if request.param == "two-hosts" else (lab.host(),) * 2
+        for host in set(hosts):
+            # ibv_xsrq_pingpong leaves a file there that other users cannot open.
+            host.configure("mount -t tmpfs tmpfs /tmp")
+        yield hosts
 
 
 def run_on(host, *command):

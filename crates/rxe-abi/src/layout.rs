@@ -34,7 +34,7 @@ pub fn check_types(header: &str, types: &[Type<'_>]) {
         let (known, unknown): (Vec<_>, Vec<_>) =
             fields.iter().partition(|field| !field.newer || checks.knows(&member(field)));
         // Older headers lack fields at the end, or, in `verbs_context`, at the start.
-        let start = known[0].offset;
+        let Some(start) = known.first().map(|field| field.offset) else { continue };
         if unknown.is_empty() {
             checks.expect(format!("sizeof({name}) == {size}"));
         } else {

@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_int, c_void};
 
 use super::Op;
 use crate::handle::Handle;
-use crate::verbs::{CompChannel, Cq, Pd, Srq, Td, Xrcd};
+use crate::verbs::{Buffer, CompChannel, Cq, Pd, Srq, Td, Xrcd};
 
 c_types! {
     "infiniband/verbs.h";
@@ -69,6 +69,12 @@ c_types! {
 
     struct ibv_xrcd_init_attr { comp_mask: u32, fd: c_int, oflags: c_int }
 
+    struct ibv_mr_init_attr {
+        @newer length: usize, @newer access: u32, @newer comp_mask: u64, @newer iova: u64,
+        @newer addr: *mut c_void, @newer fd: c_int, @newer fd_offset: u64,
+        @newer dmah: *mut c_void, @newer buf: Handle<Buffer>,
+    }
+
     struct ibv_alloc_dm_attr { length: usize, log_align_req: u32, comp_mask: u32 }
 
     struct ibv_cq_init_attr_ex {
@@ -126,15 +132,4 @@ impl ibv_gid {
         // SAFETY: both members are sixteen bytes of integers.
         unsafe { self.raw }
     }
-}
-
-/// The start of a structure that is newer than the oldest headers; `comp_mask` admits the rest.
-#[repr(C)]
-#[allow(non_camel_case_types)]
-pub struct ibv_mr_init_attr {
-    pub length: usize,
-    pub access: u32,
-    pub comp_mask: u64,
-    pub iova: u64,
-    pub addr: *mut c_void,
 }

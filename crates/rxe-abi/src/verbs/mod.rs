@@ -5,6 +5,7 @@
 
 mod ah;
 mod batch;
+mod buffer;
 mod channel;
 mod context;
 mod cq;
@@ -30,6 +31,7 @@ mod system;
 mod xrcd;
 
 pub use ah::Ah;
+pub use buffer::Buffer;
 pub use channel::{CompChannel, ibv_create_comp_channel, ibv_destroy_comp_channel};
 pub use context::Context;
 pub use cq::{Cq, ibv_create_cq, ibv_destroy_cq};

@@ -1,5 +1,6 @@
 //! Memory regions.
 
+use std::any::Any;
 use std::ffi::{c_int, c_void};
 use std::sync::{Arc, Mutex};
 
@@ -7,7 +8,7 @@ use rxe_core::memory::Access;
 use rxe_core::work::Sge;
 use rxe_runtime::Registration;
 
-use super::{Dm, Pd, lock};
+use super::{Buffer, Pd, buffer, lock};
 use crate::call;
 use crate::error::{Error, Result, offered, required};
 use crate::handle::{self, Handle, Visible, field, object};
@@ -18,7 +19,8 @@ pub struct Mr {
     pub c: Visible<ibv_mr>,
     /// Re-registration changes both.
     inner: Mutex<(rxe_runtime::Mr, Arc<Pd>)>,
-    memory: Option<Arc<Dm>>,
+    /// The device memory or buffer that it lies in.
+    memory: Option<Arc<dyn Any + Send + Sync>>,
 }
 object!(Mr, "memory region");
 
@@ -27,7 +29,7 @@ impl Mr {
         inner: rxe_runtime::Mr,
         pd: Arc<Pd>,
         addr: *mut c_void,
-        memory: Option<Arc<Dm>>,
+        memory: Option<Arc<dyn Any + Send + Sync>>,
     ) -> Handle<Self> {
         let c = Visible::new(ibv_mr {
             context: Handle::to(&pd.context),
@@ -53,23 +55,52 @@ pub(super) fn rights(flags: u32) -> Result<Access> {
         .ok_or_else(|| Error::invalid(format!("unknown bits in the access flags {flags:#x}")))
 }
 
+/// # Safety
+///
+/// The memory is lent to the device on the terms of `ibv_reg_mr`.
+unsafe fn register(pd: Handle<Pd>, wanted: &ibv_mr_init_attr) -> Result<Handle<Mr>> {
+    let &ibv_mr_init_attr { length, access: flags, comp_mask, addr, .. } = wanted;
+    offered(comp_mask, IBV_REG_MR_MASK_ADDR | IBV_REG_MR_MASK_IOVA | IBV_REG_MR_MASK_BUF)?;
+    let has = |bit: u32| comp_mask & u64::from(bit) != 0;
+    if !has(IBV_REG_MR_MASK_ADDR) {
+        return Err(Error::invalid("comp_mask lacks IBV_REG_MR_MASK_ADDR"));
+    }
+    let buffer = has(IBV_REG_MR_MASK_BUF).then(|| buffer::backing(wanted.buf, pd, addr, length));
+    let (pd, buffer, address) = (pd.share()?, buffer.transpose()?, addr.expose_provenance());
+    let iova = if has(IBV_REG_MR_MASK_IOVA) { wanted.iova } else { address as u64 };
+    let (access, on_demand) = (rights(flags)?, flags & IBV_ACCESS_ON_DEMAND != 0);
+    let registration = Registration { address, length, iova, access, on_demand };
+    // SAFETY: the caller's promise.
+    let inner = unsafe { pd.inner.register(registration) }?;
+    Ok(Mr::publish(inner, pd, addr, buffer.map(|buffer| buffer as _)))
+}
+
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_reg_mr_iova2(
     pd: Handle<Pd>,
     addr: *mut c_void,
     length: usize,
     iova: u64,
-    flags: u32,
+    access: u32,
 ) -> Handle<Mr> {
-    call::null("ibv_reg_mr", || {
-        let (pd, address) = (pd.share()?, addr.expose_provenance());
-        let (access, on_demand) = (rights(flags)?, flags & IBV_ACCESS_ON_DEMAND != 0);
-        // SAFETY: a C program lends memory to the device on those terms by registering it.
-        let inner = unsafe {
-            pd.inner.register(Registration { address, length, iova, access, on_demand })
-        }?;
-        Ok(Mr::publish(inner, pd, addr, None))
-    })
+    let comp_mask = (IBV_REG_MR_MASK_ADDR | IBV_REG_MR_MASK_IOVA).into();
+    let wanted = ibv_mr_init_attr { length, access, comp_mask, iova, addr, ..Default::default() };
+    // SAFETY: the program means to lend the memory.
+    call::null("ibv_reg_mr", || unsafe { register(pd, &wanted) })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_reg_buf_mr(
+    pd: Handle<Pd>,
+    buf: Handle<Buffer>,
+    addr: *mut c_void,
+    length: usize,
+    access: u32,
+) -> Handle<Mr> {
+    let comp_mask = (IBV_REG_MR_MASK_ADDR | IBV_REG_MR_MASK_BUF).into();
+    let wanted = ibv_mr_init_attr { length, access, comp_mask, addr, buf, ..Default::default() };
+    // SAFETY: the program means to lend the memory.
+    call::null("ibv_reg_buf_mr", || unsafe { register(pd, &wanted) })
 }
 
 #[unsafe(no_mangle)]
@@ -100,18 +131,8 @@ unsafe extern "C" fn ibv_reg_mr_ex(
     pd: Handle<Pd>,
     attributes: Option<&ibv_mr_init_attr>,
 ) -> Handle<Mr> {
-    call::null("ibv_reg_mr_ex", || {
-        let &ibv_mr_init_attr { length, access, comp_mask, iova, addr } =
-            required(attributes, "mr_init_attr")?;
-        offered(comp_mask, IBV_REG_MR_MASK_ADDR | IBV_REG_MR_MASK_IOVA)?;
-        let has = |bit: u32| comp_mask & u64::from(bit) != 0;
-        if !has(IBV_REG_MR_MASK_ADDR) {
-            return Err(Error::invalid("comp_mask lacks IBV_REG_MR_MASK_ADDR"));
-        }
-        let iova = if has(IBV_REG_MR_MASK_IOVA) { iova } else { addr.addr() as u64 };
-        // SAFETY: the same call, with its arguments in a structure.
-        Ok(unsafe { ibv_reg_mr_iova2(pd, addr, length, iova, access) })
-    })
+    // SAFETY: the program means to lend the memory.
+    call::null("ibv_reg_mr_ex", || unsafe { register(pd, required(attributes, "mr_init_attr")?) })
 }
 
 #[unsafe(no_mangle)]
@@ -126,7 +147,7 @@ unsafe extern "C" fn ibv_rereg_mr(
     let outcome = call::run("ibv_rereg_mr", || {
         let mr = mr.get()?;
         if changes & !IBV_REREG_MR_FLAGS_SUPPORTED != 0 || mr.memory.is_some() {
-            return Err(Error::invalid("unknown flags, or a region in device memory"));
+            return Err(Error::invalid("unknown flags, or a region in memory of the library's"));
         }
         let (inner, domain) = &mut *lock(&mr.inner);
         let mut new = inner.registration();

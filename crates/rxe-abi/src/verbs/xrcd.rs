@@ -3,7 +3,8 @@
 use std::ffi::c_int;
 use std::fs::File;
 use std::io::ErrorKind;
-use std::os::fd::BorrowedFd;
+use std::mem::ManuallyDrop;
+use std::os::fd::FromRawFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
@@ -91,9 +92,10 @@ pub unsafe extern "C" fn open_xrcd(
             -1 => Domain::new(context.get()?, None)?,
             ..-1 => return Err(Error::quiet(libc::EBADF)),
             _ => {
-                // SAFETY: the program keeps its descriptor open during the call.
-                let file = unsafe { BorrowedFd::borrow_raw(fd) }.try_clone_to_owned()?;
-                Domain::named_by(&file.into(), context.get()?, oflags)?
+                // Closing even a duplicate would release the program's locks on the file.
+                // SAFETY: the program keeps its descriptor open, and it is not closed here.
+                let file = ManuallyDrop::new(unsafe { File::from_raw_fd(fd) });
+                Domain::named_by(&file, context.get()?, oflags)?
             }
         };
         let c = Visible::new(ibv_xrcd { context });

@@ -36,11 +36,11 @@ pub struct Args {
     #[arg(long, value_name = "IF")]
     netdev: Vec<String>,
 
-    /// Record the packets of the program's queue pairs, for Wireshark
+    /// Record the program's packets, for Wireshark
     #[arg(long, value_name = "FILE")]
     pcap: Option<PathBuf>,
 
-    /// Damage the packets that the program sends: loss=1%,reorder=0.5%,duplicate=0.1%,delay=2ms,seed=7
+    /// Damage outgoing packets: loss=1%,reorder=0.5%,duplicate=0.1%,delay=2ms,seed=7
     #[arg(long, value_name = "SPEC")]
     fault: Option<Faults>,
 
