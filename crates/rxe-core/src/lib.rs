@@ -26,6 +26,7 @@ mod congestion;
 mod envelope;
 mod ids;
 mod mtu;
+mod numbers;
 mod psn;
 mod reorder;
 mod sync;

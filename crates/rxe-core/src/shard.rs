@@ -6,12 +6,13 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use crate::congestion::{PeerId, Peers};
 use crate::counters::{Counter, Counters};
 use crate::link::{Batch, Link};
 use crate::memory::KeyTable;
+use crate::numbers::Numbers;
 use crate::qp::{
     Arrival, Attributes, Changes, Env, ModifyError, Qp, QpConfig, QpHandle, QpKind, State, XrcQueue,
 };
@@ -23,8 +24,6 @@ use crate::{Gid, Mtu, Qpn, Slot, Srqn, Time, icrc, limits};
 /// One call of [`Shard::transmit`] ends after this much, so that arriving packets get their turn.
 const TRANSMIT_BYTES: u64 = 128 << 10;
 const TRANSMIT_TURNS: usize = 256;
-/// A destroyed queue pair's number rests until this many more have been destroyed.
-const RESTING_NUMBERS: usize = 3072;
 
 /// What a shard is made of.
 #[derive(Clone, Copy, Debug)]
@@ -321,40 +320,5 @@ fn wake(qps: &mut FxHashMap<u16, Box<Qp>>, index: u16, ready: &mut VecDeque<u16>
 fn schedule(qp: &mut Qp, index: u16, ready: &mut VecDeque<u16>) {
     if !std::mem::replace(&mut qp.scheduled, true) {
         ready.push_back(index);
-    }
-}
-
-/// Draws queue pair numbers that are hard to guess, and that late packets are unlikely to carry.
-struct Numbers {
-    random: fastrand::Rng,
-    resting: FxHashSet<u16>,
-    oldest_first: VecDeque<u16>,
-}
-
-impl Numbers {
-    fn new(seed: u64) -> Self {
-        let random = fastrand::Rng::with_seed(seed);
-        Self { random, resting: FxHashSet::default(), oldest_first: VecDeque::new() }
-    }
-
-    /// An index and a serial number. At least one index in 16 is free, so this ends quickly.
-    fn draw(&mut self, in_use: impl Fn(u16) -> bool) -> (u16, u64) {
-        loop {
-            // In slot 0 the first two would be the management queue pairs.
-            let index = self.random.u16(2..1 << Qpn::INDEX_BITS);
-            if !in_use(index) && !self.resting.contains(&index) {
-                return (index, self.random.u64(..));
-            }
-        }
-    }
-
-    fn rest(&mut self, index: u16) {
-        self.resting.insert(index);
-        self.oldest_first.push_back(index);
-        if self.oldest_first.len() > RESTING_NUMBERS
-            && let Some(rested) = self.oldest_first.pop_front()
-        {
-            self.resting.remove(&rested);
-        }
     }
 }

@@ -1,4 +1,4 @@
-//! Queue pairs: which part handles a packet, and what happens when one of them fails.
+//! Queue pairs: their parts, and which of them handles a packet or a turn.
 
 mod answer;
 mod attributes;
@@ -7,10 +7,12 @@ mod context;
 mod datagram;
 mod handle;
 mod inbox;
+mod outgoing;
 mod recovery;
 mod replies;
 mod requester;
 mod responder;
+mod stopping;
 
 use std::sync::Arc;
 
@@ -30,7 +32,6 @@ use crate::completion::Status;
 use crate::congestion::PeerId;
 use crate::counters::Counter;
 use crate::event::{Event, Observer};
-use crate::failure::Failure;
 use crate::link::Link;
 use crate::memory::{Accessor, Pd};
 use crate::queue::{self, CompletionQueue, Doorbell, ReceiveQueue, SizeError};
@@ -283,113 +284,5 @@ impl Qp {
                 self.identity.observer.event(Event::Drained);
             }
         }
-    }
-
-    /// Fails the request at the head of the send queue, and with it the queue pair.
-    #[cold]
-    fn fail_send(&mut self, failure: Failure, env: &mut Env) {
-        let overflow = matches!(failure, Failure::Overflow(_));
-        let state = if overflow || self.kind().service().is_reliable() {
-            State::Error
-        } else {
-            State::SendError
-        };
-        self.announce(failure, state, env);
-        self.requester.flush(failure.status(), &self.identity, env);
-        self.stop_sending(env);
-        if overflow {
-            self.identity.observer.event(Event::QpFatal);
-        }
-        if state == State::Error {
-            self.responder.replies.abandon();
-            self.shut_down(env);
-        }
-    }
-
-    /// Fails the queue pair on a request. What the responder already owes is still sent.
-    #[cold]
-    fn fail_receive(&mut self, failure: Failure, env: &mut Env) {
-        if self.state() == State::Error {
-            return;
-        }
-        self.announce(failure, State::Error, env);
-        let reported = self.inbox.fail(failure.status(), &self.identity, env);
-        match failure {
-            Failure::Refused(refusal) => {
-                env.counters.count(refusal.counter());
-                if !reported {
-                    self.identity.observer.event(refusal.event());
-                }
-            }
-            _ => self.identity.observer.event(Event::QpFatal),
-        }
-        self.shut_down(env);
-    }
-
-    /// The state changes first, so that whoever sees a failed completion sees that too.
-    fn announce(&mut self, failure: Failure, state: State, env: &mut Env) {
-        env.counters.count(Counter::QpErrors);
-        self.set_state(state);
-        self.identity.observer.failed(&failure, state);
-    }
-
-    fn set_state(&mut self, state: State) {
-        (self.identity.attributes.state, self.identity.attributes.draining) = (state, false);
-        self.shared_state.set(state);
-    }
-
-    /// Enters the error state on request.
-    pub(crate) fn abort(&mut self, env: &mut Env) {
-        self.responder.replies.abandon();
-        if self.state() != State::Error {
-            self.set_state(State::Error);
-            self.shut_down(env);
-        }
-    }
-
-    fn shut_down(&mut self, env: &mut Env) {
-        self.responder.early.clear(&mut env.pool);
-        self.responder.replies.hurry();
-        self.stop_sending(env);
-        self.flush(env);
-        if self.inbox.is_shared() {
-            self.identity.observer.event(Event::LastReceive);
-        }
-    }
-
-    fn flush(&mut self, env: &Env) {
-        self.requester.flush(Status::Flushed, &self.identity, env);
-        self.inbox.flush(&self.identity, env);
-    }
-
-    /// Forgets everything in flight. An unreliable queue pair can go on from the next PSN.
-    fn stop_sending(&mut self, env: &mut Env) {
-        let requester = &mut self.requester;
-        requester.refund(env);
-        if let Some(peer) = requester.peer {
-            env.peers.get(peer).leave(self.identity.qpn.index());
-        }
-        requester.early.clear(&mut env.pool);
-        requester.at =
-            Progress { origin: requester.at.psn(requester.at.assigned), ..Progress::default() };
-        requester.recovery = Default::default();
-    }
-
-    fn leave_peer(&mut self, env: &mut Env) {
-        self.stop_sending(env);
-        if let Some(peer) = self.requester.peer.take() {
-            env.peers.release(peer);
-        }
-    }
-
-    /// Discards all work, with no completions, and gives back everything that the shard lent.
-    pub(crate) fn reset(&mut self, env: &mut Env) {
-        self.set_state(State::Reset);
-        self.leave_peer(env);
-        self.requester.at = Progress::default();
-        while self.requester.queue.remove_head() {}
-        self.inbox.discard();
-        self.responder.early.clear(&mut env.pool);
-        (self.responder, self.established) = (Responder::default(), false);
     }
 }

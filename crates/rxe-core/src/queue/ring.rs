@@ -15,8 +15,6 @@ use std::mem::MaybeUninit;
 use std::sync::Arc;
 use std::{cell, ptr, slice};
 
-use crossbeam_utils::CachePadded;
-
 use super::SizeError;
 use crate::sync::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::sync::{AtomicU64, UnsafeCell, relax};
@@ -30,9 +28,13 @@ struct Slot<T> {
     value: UnsafeCell<MaybeUninit<T>>,
 }
 
+#[repr(C)]
 pub(super) struct Ring<T> {
-    head: CachePadded<AtomicU64>,
-    tail: CachePadded<AtomicU64>,
+    head: AtomicU64,
+    /// Keeps readers and writers on different cache lines. Alignment would too, but the allocator
+    /// pays for that with more memory than an idle queue pair otherwise takes.
+    _apart: [u8; 56],
+    tail: AtomicU64,
     slots: Box<[Slot<T>]>,
     /// `list_len` elements for each slot, owned along with it.
     lists: Box<[cell::UnsafeCell<Sge>]>,
@@ -65,8 +67,9 @@ impl<T: Copy> Ring<T> {
         // SAFETY: a list element is three integers.
         let lists = len.checked_mul(list_len).and_then(|len| unsafe { zeroed(len) });
         Ok(Self {
-            head: CachePadded::new(AtomicU64::new(0)),
-            tail: CachePadded::new(AtomicU64::new(0)),
+            head: AtomicU64::new(0),
+            _apart: [0; 56],
+            tail: AtomicU64::new(0),
             slots,
             lists: lists.ok_or(no_memory)?,
             list_len,

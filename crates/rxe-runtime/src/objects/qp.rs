@@ -1,11 +1,8 @@
 //! Queue pairs.
 
-#![allow(unsafe_code, reason = "posting is unsafe to call, though nothing here is")]
+use std::sync::{Arc, Mutex};
 
-use std::sync::{Arc, Mutex, OnceLock};
-
-use rxe_control::stats::{QpRecord, StatsWriter};
-use rxe_core::event::{Event, Observer};
+use rxe_core::event::Observer;
 use rxe_core::failure::Failure;
 use rxe_core::limits::QPS_PER_SHARD;
 use rxe_core::qp::{
@@ -13,25 +10,17 @@ use rxe_core::qp::{
 };
 use rxe_core::queue::ReceiveQueue;
 use rxe_core::shard::CreateError;
-use rxe_core::work::{Buffers, SendRequest, Sge};
 use rxe_core::{Gid, Qpn};
 
 use super::context::Domain;
 use super::cq::CqInner;
 use super::srq::SrqInner;
+use super::watcher::Watcher;
 use crate::driver::{Driver, now};
 use crate::{Context, Cq, Error, MAX_SHARDS, Pd, Srq, Xrcd, lock};
 
 /// Where XRC's receiving queue pairs go, which have no completion queue to follow.
 pub(super) const XRC_SHARD: usize = 0;
-
-static FAILURE_HOOK: OnceLock<fn(Qpn, &Failure)> = OnceLock::new();
-
-/// Has `hook` told whenever a queue pair fails. It runs inside the engine, so it must be brief
-/// and make no verbs call. Only the first hook of a process counts.
-pub fn set_failure_hook(hook: fn(Qpn, &Failure)) {
-    FAILURE_HOOK.get_or_init(|| hook);
-}
 
 /// What a queue pair is made of.
 #[derive(Clone, Copy)]
@@ -66,58 +55,14 @@ pub enum ReceiveSpec<'a> {
 
 /// A queue pair. Once it has been dropped, the engine touches none of its buffers again.
 pub struct Qp {
-    handle: QpHandle,
-    driver: Arc<Driver>,
+    pub(super) handle: QpHandle,
+    pub(super) driver: Arc<Driver>,
     watcher: Arc<Watcher>,
     groups: Mutex<Vec<Gid>>,
     token: u64,
     /// Kept so that they count as in use.
     queues: (Vec<Arc<CqInner>>, Option<Arc<SrqInner>>),
     domain: Arc<Domain>,
-}
-
-/// Hears from the engine about one queue pair, and shows it on the statistics page.
-struct Watcher {
-    raise: Box<dyn Fn(Event) + Send + Sync>,
-    page: Arc<StatsWriter>,
-    known: Mutex<Known>,
-}
-
-#[derive(Default)]
-struct Known {
-    shown: Option<(Qpn, QpKind, Attributes)>,
-    failure: Option<Failure>,
-}
-
-impl Watcher {
-    fn show(&self, qpn: Qpn, kind: QpKind, attributes: Attributes) {
-        lock(&self.known).shown = Some((qpn, kind, attributes));
-        let connected = !attributes.route.destination.ip().is_unspecified();
-        let peer = connected.then_some((attributes.route.destination, attributes.peer_qpn));
-        let kind = match kind {
-            QpKind::Uc => 3,
-            QpKind::Ud => 4,
-            QpKind::XrcSend => 9,
-            QpKind::XrcReceive => 10,
-            _ => 2,
-        };
-        self.page.set_qp(qpn.index(), QpRecord { kind, state: attributes.state as u8, peer });
-    }
-}
-
-impl Observer for Watcher {
-    fn event(&self, event: Event) {
-        (self.raise)(event);
-    }
-
-    fn failed(&self, failure: &Failure, state: State) {
-        let mut known = lock(&self.known);
-        known.failure = Some(*failure);
-        let Some((qpn, kind, attributes)) = known.shown else { return };
-        drop(known);
-        self.show(qpn, kind, Attributes { state, ..attributes });
-        FAILURE_HOOK.get().inspect(|hook| hook(qpn, failure));
-    }
 }
 
 impl Pd {
@@ -196,11 +141,8 @@ impl Qp {
     ) -> Result<Self, Error> {
         for index in (0..MAX_SHARDS).map(|step| (first % MAX_SHARDS + step) % MAX_SHARDS) {
             let driver = Arc::clone(domain.context.device.shard(index)?);
-            let watcher = Arc::new(Watcher {
-                raise: Box::new(domain.context.raiser(token)),
-                page: Arc::clone(&driver.stats),
-                known: Mutex::default(),
-            });
+            let watcher =
+                Arc::new(Watcher::new(domain.context.raiser(token), Arc::clone(&driver.stats)));
             let handle = match driver.with(|shard, _| shard.create_qp(config(watcher.clone())))? {
                 Ok(handle) => handle,
                 Err(CreateError::Size(error)) => return Err(error.into()),
@@ -246,7 +188,7 @@ impl Qp {
 
     /// Why it last failed, if it has since it was reset.
     pub fn failure(&self) -> Option<Failure> {
-        self.context().check_process().ok().and_then(|()| lock(&self.watcher.known).failure)
+        self.context().check_process().ok().and_then(|()| self.watcher.failure())
     }
 
     /// Changes its state and attributes. A held ACK is sent first. After a move to
@@ -259,9 +201,7 @@ impl Qp {
                 self.context().device.check()?;
             }
             shard.modify_qp(qpn, changes, wire, now())?;
-            if changes.state == Some(State::Reset) {
-                lock(&self.watcher.known).failure = None;
-            }
+
             shard
                 .query_qp(qpn)
                 .inspect(|&(kind, attributes)| self.watcher.show(qpn, kind, attributes));
@@ -273,27 +213,6 @@ impl Qp {
     pub fn query(&self) -> Result<Attributes, Error> {
         let found = self.driver.with(|shard, _| shard.query_qp(self.qpn()))?;
         Ok(found.ok_or(ModifyError::UnknownQp(self.qpn()))?.1)
-    }
-
-    /// Begins a list of send requests, which goes to the engine when the result is dropped.
-    #[inline]
-    pub fn posting(&self) -> Result<Posting<'_>, Error> {
-        self.context().check_process().map(|()| Posting { qp: self, posted: 0 })
-    }
-
-    /// Adds a receive.
-    ///
-    /// # Safety
-    ///
-    /// The engine may write the buffers until the receive completes, or the queue pair is reset or
-    /// dropped, so no reference to them may exist meanwhile.
-    #[inline]
-    pub unsafe fn post_receive(&self, id: u64, sges: &[Sge]) -> Result<(), Error> {
-        self.context().check_process()?;
-        if self.handle.post_receive(id, sges)? {
-            self.driver.posted(true);
-        }
-        Ok(())
     }
 
     /// Has it receive what is sent to a multicast group. Asking twice changes nothing.
@@ -349,55 +268,6 @@ impl Drop for Qp {
         if destroyed.is_ok() {
             lock(&self.groups).iter().for_each(|&group| self.leave(group));
             self.context().forget(self.token);
-        }
-    }
-}
-
-/// A list of send requests that is being posted.
-pub struct Posting<'a> {
-    qp: &'a Qp,
-    posted: u32,
-}
-
-impl Posting<'_> {
-    /// Queues a request.
-    ///
-    /// # Safety
-    ///
-    /// The engine may use registered buffers until this or a later request of the queue completes,
-    /// or the queue pair is reset or dropped. Meanwhile no mutable reference to them may exist, nor
-    /// any reference if the request fills them. Binding a window lends its bytes to the peer.
-    #[inline]
-    pub unsafe fn push(
-        &mut self,
-        request: &SendRequest,
-        buffers: Buffers<'_>,
-    ) -> Result<(), Error> {
-        self.qp.handle.post_send(request, buffers)?;
-        self.posted += 1;
-        Ok(())
-    }
-
-    /// Makes every check of [`push`](Self::push) but that for room.
-    #[inline]
-    pub fn check(&self, request: &SendRequest, buffers: Buffers<'_>) -> Result<(), Error> {
-        Ok(self.qp.handle.check_send(request, buffers).map(drop)?)
-    }
-
-    /// How many more requests fit, unless another thread posts meanwhile.
-    #[inline]
-    pub fn room(&self) -> u32 {
-        self.qp.capacity().depth.saturating_sub(self.qp.handle.outstanding_sends())
-    }
-}
-
-impl Drop for Posting<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        if self.posted > 0 {
-            let alone = self.qp.handle.outstanding_sends() <= self.posted;
-            self.qp.handle.ring();
-            self.qp.driver.posted(alone);
         }
     }
 }

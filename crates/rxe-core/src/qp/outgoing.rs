@@ -1,0 +1,159 @@
+//! The packets that a send request is cut into.
+
+use zerocopy::IntoBytes;
+
+use super::QpKind;
+use super::context::{Env, Identity, Unsent};
+use super::handle::Wqe;
+use super::requester::Requester;
+use crate::Mtu;
+use crate::completion::Notice;
+use crate::link::{Flow, Link};
+use crate::queue::Entry;
+use crate::wire::{AtomicEth, Deth, Extra, Headers, Opcode, Operation, Position, Reth};
+use crate::work::{Remote, SendFlags, Sge, Target, Work};
+
+/// A responder sends all that a READ asks for at once, so a long one is asked for in pieces.
+const READ_PIECE: u32 = 64 << 10;
+
+impl Entry<'_, Wqe> {
+    #[inline]
+    pub(super) fn sges(&self) -> &[Sge] {
+        &self.list[..usize::from(self.value.sges)]
+    }
+}
+
+impl Wqe {
+    /// Where the request packet that covers `seq` ends: a READ's covers all its responses.
+    #[inline]
+    pub(super) fn piece_end(&self, seq: u64, mtu: Mtu) -> u64 {
+        match self.request.work {
+            Work::Read { .. } => {
+                let piece = u64::from(mtu.packets(READ_PIECE));
+                self.end.min(self.first + ((seq - self.first) | (piece - 1)) + 1)
+            }
+            _ => seq + 1,
+        }
+    }
+
+    /// The offset and length of the bytes that packets `from..to` carry.
+    #[inline]
+    pub(super) fn bytes(&self, from: u64, to: u64, mtu: Mtu) -> (u32, u32) {
+        let offset =
+            |seq: u64| ((seq - self.first) * u64::from(mtu.bytes())).min(self.length.into()) as u32;
+        (offset(from), offset(to) - offset(from))
+    }
+
+    /// Whether packet `seq` needs a receive at the peer.
+    pub(super) fn claims_receive(&self, seq: u64) -> bool {
+        match self.request.work {
+            Work::Send(_) => seq == self.first,
+            Work::Write { immediate, .. } => immediate.is_some() && seq + 1 == self.end,
+            _ => false,
+        }
+    }
+}
+
+impl Requester {
+    /// Sends the request packet that covers `packets`: one, unless it is a READ's.
+    #[inline]
+    pub(super) fn emit(
+        &self,
+        entry: Entry<'_, Wqe>,
+        packets: std::ops::Range<u64>,
+        wants_ack: bool,
+        qp: &Identity,
+        env: &mut Env,
+        link: &mut impl Link,
+    ) -> Result<(), Unsent> {
+        let (wqe, service) = (entry.value, qp.kind.service());
+        let (offset, bytes) = wqe.bytes(packets.start, packets.end, packet_size(qp));
+        let position = Position::new(packets.start == wqe.first, packets.end == wqe.end);
+        let mut headers =
+            Headers::new(Opcode::default(), qp.attributes.peer_qpn, self.at.psn(packets.start));
+        let (operation, notice) = describe(wqe, offset, bytes, &mut headers);
+        let extra;
+        (extra, headers.extra) = match notice {
+            Notice::None => (Extra::None, 0),
+            Notice::Immediate(data) => (Extra::Immediate, data),
+            Notice::Invalidate(rkey) => (Extra::Invalidate, rkey.0),
+        };
+        headers.opcode = Opcode::new(service, operation, position, extra);
+        headers.ack_request =
+            service.is_reliable() && (wants_ack || headers.opcode.position().ends());
+        headers.solicited = position.ends()
+            && wqe.request.flags.contains(SendFlags::SOLICITED)
+            && (operation == Operation::Send || extra == Extra::Immediate);
+
+        let mut flow = qp.flow();
+        match wqe.request.target {
+            Target::Connected => {}
+            Target::Xrc(srqn) => headers.srqn = srqn,
+            Target::Datagram { route, qpn, qkey } => {
+                let qkey = if qkey >> 31 == 0 { qkey } else { qp.attributes.qkey };
+                (headers.destination, headers.deth) = (qpn, Deth { qkey, source: qp.qpn });
+                flow = Flow { route, slot: qpn.slot() };
+            }
+        }
+
+        let has_payload = wqe.request.work.pushes() || operation == Operation::AtomicWrite;
+        env.send(link, &flow, &headers, if has_payload { bytes } else { 0 }, |keys, payload| {
+            let held = match &wqe.request.work {
+                Work::AtomicWrite { value, .. } => value,
+                _ if wqe.inline => &entry.list.as_bytes()[offset as usize..],
+                _ => return keys.gather(qp.accessor.pd, entry.sges(), offset, payload),
+            };
+            payload.copy_from_slice(&held[..payload.len()]);
+            Ok(())
+        })
+    }
+}
+
+/// A datagram is never split; whether it fits the port is checked apart.
+#[inline]
+pub(super) fn packet_size(qp: &Identity) -> Mtu {
+    if qp.kind == QpKind::Ud { Mtu::B4096 } else { qp.attributes.mtu }
+}
+
+/// Fills in the headers that name remote memory, for `bytes` bytes at `offset` in the message.
+#[inline]
+fn describe(wqe: &Wqe, offset: u32, bytes: u32, headers: &mut Headers) -> (Operation, Notice) {
+    let reth = |Remote { address, rkey }, length| Reth {
+        address: address.wrapping_add(offset.into()),
+        rkey,
+        length,
+    };
+    let atomic =
+        |Remote { address, rkey }, operand, compare| AtomicEth { address, rkey, operand, compare };
+    let operation = match wqe.request.work {
+        Work::Send(notice) => return (Operation::Send, notice),
+        Work::Write { remote, immediate } => {
+            headers.reth = reth(remote, wqe.length);
+            return (Operation::Write, immediate.map_or(Notice::None, Notice::Immediate));
+        }
+        Work::Read { remote } => {
+            headers.reth = reth(remote, bytes);
+            Operation::Read
+        }
+        Work::CompareSwap { remote, compare, swap } => {
+            headers.atomic = atomic(remote, swap, compare);
+            Operation::CompareSwap
+        }
+        Work::FetchAdd { remote, add } => {
+            headers.atomic = atomic(remote, add, 0);
+            Operation::FetchAdd
+        }
+        Work::AtomicWrite { remote, .. } => {
+            headers.reth = reth(remote, bytes);
+            Operation::AtomicWrite
+        }
+        Work::Flush { remote, length, whole_region, placement } => {
+            headers.reth = reth(remote, length);
+            headers.flush = u8::from(whole_region) << 4 | placement & 0x0f;
+            Operation::Flush
+        }
+        // These have no packets to describe.
+        Work::Bind(_) | Work::Invalidate(_) => Operation::Reserved,
+    };
+    (operation, Notice::None)
+}

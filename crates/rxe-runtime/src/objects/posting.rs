@@ -1,0 +1,79 @@
+//! Posting work to a queue pair.
+
+#![allow(unsafe_code, reason = "posting is unsafe to call, though nothing here is")]
+
+use rxe_core::work::{Buffers, SendRequest, Sge};
+
+use crate::{Error, Qp};
+
+impl Qp {
+    /// Begins a list of send requests, which goes to the engine when the result is dropped.
+    #[inline]
+    pub fn posting(&self) -> Result<Posting<'_>, Error> {
+        self.context().check_process().map(|()| Posting { qp: self, posted: 0 })
+    }
+
+    /// Adds a receive.
+    ///
+    /// # Safety
+    ///
+    /// The engine may write the buffers until the receive completes, or the queue pair is reset or
+    /// dropped, so no reference to them may exist meanwhile.
+    #[inline]
+    pub unsafe fn post_receive(&self, id: u64, sges: &[Sge]) -> Result<(), Error> {
+        self.context().check_process()?;
+        if self.handle.post_receive(id, sges)? {
+            self.driver.posted(true);
+        }
+        Ok(())
+    }
+}
+
+/// A list of send requests that is being posted.
+pub struct Posting<'a> {
+    qp: &'a Qp,
+    posted: u32,
+}
+
+impl Posting<'_> {
+    /// Queues a request.
+    ///
+    /// # Safety
+    ///
+    /// The engine may use registered buffers until this or a later request of the queue completes,
+    /// or the queue pair is reset or dropped. Meanwhile no mutable reference to them may exist, nor
+    /// any reference if the request fills them. Binding a window lends its bytes to the peer.
+    #[inline]
+    pub unsafe fn push(
+        &mut self,
+        request: &SendRequest,
+        buffers: Buffers<'_>,
+    ) -> Result<(), Error> {
+        self.qp.handle.post_send(request, buffers)?;
+        self.posted += 1;
+        Ok(())
+    }
+
+    /// Makes every check of [`push`](Self::push) but that for room.
+    #[inline]
+    pub fn check(&self, request: &SendRequest, buffers: Buffers<'_>) -> Result<(), Error> {
+        Ok(self.qp.handle.check_send(request, buffers).map(drop)?)
+    }
+
+    /// How many more requests fit, unless another thread posts meanwhile.
+    #[inline]
+    pub fn room(&self) -> u32 {
+        self.qp.capacity().depth.saturating_sub(self.qp.handle.outstanding_sends())
+    }
+}
+
+impl Drop for Posting<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.posted > 0 {
+            let alone = self.qp.handle.outstanding_sends() <= self.posted;
+            self.qp.handle.ring();
+            self.qp.driver.posted(alone);
+        }
+    }
+}
