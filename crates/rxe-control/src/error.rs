@@ -77,15 +77,25 @@ pub enum Refusal {
     NotAdministrator,
     #[error("there is no network interface '{}': choose one of {}", Escaped(.name), Escaped(.known))]
     UnknownInterface { name: String, known: String },
-    #[error("the daemon has no device on {0}: add one with `rxe link add NAME --netdev {0}`")]
+    #[error(
+        "the daemon has no device on {netdev}: add one with `rxe link add NAME --netdev {netdev}`",
+        netdev = Escaped(.0)
+    )]
     NotOffered(String),
     #[error("there is no such device: `rxe link show` lists them")]
     UnknownDevice,
     #[error("a device name is 1 to 63 letters, digits, '_', '-' or '.', and starts with a letter")]
     BadName,
-    #[error("there is already a device {0}: choose another name, or `rxe link del {0}`")]
+    #[error(
+        "there is already a device {name}: choose another name, or `rxe link del {name}`",
+        name = Escaped(.0)
+    )]
     NameTaken(String),
-    #[error("{} already has the device {device}: an interface takes only one", Escaped(.netdev))]
+    #[error(
+        "{} already has the device {}: an interface takes only one",
+        Escaped(.netdev),
+        Escaped(.device)
+    )]
     InterfaceTaken { netdev: String, device: String },
     #[error("UDP port {port} on {} is taken", Escaped(.netdev))]
     PortTaken { netdev: String, port: u16 },
@@ -95,11 +105,11 @@ pub enum Refusal {
     BadGroup,
     #[error(transparent)]
     Cm(#[from] crate::cm::Refusal),
-    #[error("the limit of {limit} {what} has been reached")]
+    #[error("the limit of {limit} {} has been reached", Escaped(.what))]
     Limit { what: String, limit: u32 },
     #[error("{}", Escaped(.0))]
     Environment(String),
-    #[error("the daemon cannot {action}: {}", io::Error::from_raw_os_error(*.errno))]
+    #[error("the daemon cannot {}: {}", Escaped(.action), io::Error::from_raw_os_error(*.errno))]
     System { action: String, errno: i32 },
 }
 
@@ -174,5 +184,24 @@ pub fn describe_port_holders(holders: &[Holder]) -> String {
         1 => format!("{names}: end it"),
         2..=SHOWN => format!("{names}: end them"),
         all => format!("{names} and {} more: end them", all - SHOWN),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_text_in_a_refusal_can_forge_a_line() {
+        let text = || String::from("eth0\n\x1b[2J");
+        for refusal in [
+            Refusal::NotOffered(text()),
+            Refusal::NameTaken(text()),
+            Refusal::InterfaceTaken { netdev: text(), device: text() },
+            Refusal::Limit { what: text(), limit: 1 },
+            Refusal::System { action: text(), errno: libc::EIO },
+        ] {
+            assert!(!refusal.to_string().contains(char::is_control), "{refusal:?}");
+        }
     }
 }
