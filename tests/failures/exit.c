@@ -71,7 +71,7 @@ CASE(exit_from_a_signal_handler_in_the_middle_of_a_poll_does_not_hang)
 		await_success(children[i]);
 }
 
-enum { ECHOES = 8 };
+enum { ECHOES = 15 };
 
 static struct end connect_over(int side_channel)
 {
@@ -85,7 +85,7 @@ static struct end connect_over(int side_channel)
 	return end;
 }
 
-/* Polls without a pause, as only a thread that is polling holds acknowledgements back. */
+/* Polls without a pause, as acknowledgements are held back only for a program that answers fast. */
 static void spin_until(struct end *end, enum ibv_wc_opcode opcode)
 {
 	struct ibv_wc wc;
@@ -107,12 +107,19 @@ static void echo_all_but_the_last(void *side_channel)
 	spin_until(&end, IBV_WC_RECV);
 }
 
+/* In a slow build no answer is that fast. A delay keeps the acknowledgement here regardless. */
+static void echo_with_a_delay(void *side_channel)
+{
+	CHECK(!setenv("RXE_FAULT", "delay=5ms", 1));
+	echo_all_but_the_last(side_channel);
+}
+
 CASE(a_server_that_exits_right_after_its_last_completion_does_not_strand_its_client)
 {
 	int sides[2];
 	CHECK(!socketpair(AF_UNIX, SOCK_STREAM, 0, sides));
-	for (int round = 0; round < 20; round++) {
-		pid_t server = start_child(echo_all_but_the_last, &sides[0]);
+	for (int round = 0; round < 10; round++) {
+		pid_t server = start_child(round % 2 ? echo_with_a_delay : echo_all_but_the_last, &sides[0]);
 		struct end end = connect_over(sides[1]);
 		for (int i = 0; i <= ECHOES; i++) {
 			CHECK(!post(&end, IBV_WR_SEND, buffer_of(&end, 1), NULL, 0));

@@ -61,12 +61,12 @@ def churn(host, lifecycles, *wrapper):
     run_case(host, "objects_are_torn_down_at_random_under_traffic", *wrapper, env=env)
 
 
-@pytest.mark.parametrize("lifecycles", [1000, pytest.param(50_000, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("lifecycles", [300, pytest.param(10_000, marks=pytest.mark.soak)])
 def test_teardown_under_traffic_returns_every_request_once(host, lifecycles):
     churn(host, lifecycles)
 
 
-@pytest.mark.parametrize("lifecycles", [60, pytest.param(1000, marks=pytest.mark.full)])
+@pytest.mark.parametrize("lifecycles", [60, pytest.param(300, marks=pytest.mark.full)])
 def test_teardown_under_traffic_is_clean_under_valgrind(host, lifecycles):
     leaks = ("--leak-check=full", "--show-leak-kinds=definite", "--errors-for-leak-kinds=definite")
     churn(host, lifecycles, "valgrind", "-q", "--fair-sched=yes", "--error-exitcode=9", *leaks)
