@@ -36,7 +36,6 @@ pub use channel::{CompChannel, ibv_create_comp_channel, ibv_destroy_comp_channel
 pub use context::Context;
 pub use cq::{Cq, ibv_create_cq, ibv_destroy_cq};
 pub use device::{Device, devices, engine};
-pub use dm::Dm;
 pub use mr::Mr;
 pub use mw::Mw;
 pub use pd::{Pd, Td, ibv_alloc_pd};

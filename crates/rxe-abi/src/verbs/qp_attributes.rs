@@ -42,7 +42,7 @@ fn changes(qp: &Qp, attr: &ibv_qp_attr, bits: u32) -> Result<Changes> {
     Ok(Changes {
         state: (bits & IBV_QP_STATE != 0).then(|| state(attr.qp_state)).transpose()?,
         current_state: has(Mask::CUR_STATE).then(|| state(attr.cur_qp_state)).transpose()?,
-        notify_drained: has(Mask::EN_SQD_ASYNC_NOTIFY).then(|| attr.en_sqd_async_notify != 0),
+        notify_drained: has(Mask::EN_SQD_ASYNC_NOTIFY).then_some(attr.en_sqd_async_notify != 0),
         access: has(Mask::ACCESS_FLAGS).then(|| Access::from_bits_truncate(attr.qp_access_flags)),
         pkey_index: has(Mask::PKEY_INDEX).then_some(attr.pkey_index),
         port: has(Mask::PORT).then_some(attr.port_num),
