@@ -28,8 +28,8 @@ unsafe extern "C" fn rdma_join_multicast(
     address: *const sockaddr,
     context: *mut c_void,
 ) -> c_int {
-    // SAFETY: the address is the caller's.
     call::minus_one("rdma_join_multicast", || {
+        // SAFETY: the address is the caller's.
         join(id.get()?, unsafe { group(address) }?, false, context)
     })
 }
