@@ -52,7 +52,7 @@ fn icrc(criterion: &mut Criterion) {
         });
         for (name, guess) in [("verify", 7), ("verify with an unknown identification", 0)] {
             group.bench_function(BenchmarkId::new(name, len), |bencher| {
-                bencher.iter(|| icrc.verify(guess, black_box(&mut bytes)).unwrap());
+                bencher.iter(|| icrc.verify(guess, black_box(&bytes)).unwrap());
             });
         }
     }

@@ -52,15 +52,15 @@ impl Icrc {
         icrc.copy_from_slice(&self.compute(ipv4_id, body).to_le_bytes());
     }
 
-    /// Checks `packet`, which is left as it was, and returns the IPv4 Identification that it
-    /// travelled with. A right guess at that is only quicker.
+    /// Checks `packet`, and returns the IPv4 Identification that it travelled with. A
+    /// right guess at that is only quicker.
     #[inline]
-    pub fn verify(&self, likely_id: u16, packet: &mut [u8]) -> Result<u16, Counter> {
+    pub fn verify(&self, likely_id: u16, packet: &[u8]) -> Result<u16, Counter> {
         if packet.len() > MAX_PACKET_LEN {
             return Err(Counter::Oversized);
         }
         let (body, icrc) = packet
-            .split_last_chunk_mut::<ICRC_LEN>()
+            .split_last_chunk::<ICRC_LEN>()
             .filter(|(body, _)| body.len() >= BTH_LEN)
             .ok_or(Counter::Truncated)?;
         match self.compute(likely_id, body) ^ u32::from_le_bytes(*icrc) {
@@ -73,14 +73,14 @@ impl Icrc {
     }
 
     #[inline]
-    fn compute(&self, ipv4_id: u16, body: &mut [u8]) -> u32 {
+    fn compute(&self, ipv4_id: u16, body: &[u8]) -> u32 {
         let [high, low] = if self.ipv4 { ipv4_id.to_be_bytes() } else { [0, 0] };
         let id = ID_HIGH[usize::from(high)] ^ ID_LOW[usize::from(low)];
-        // Masking in place lets the whole packet go through the CRC in one piece.
-        let congestion_bits = std::mem::replace(&mut body[BTH_MASKED_BYTE], 0xff);
-        let mut hasher = Hasher::new_with_initial(self.prefix ^ id);
+        // Starting from a register that makes up for the masked byte lets the whole packet go
+        // through the CRC in one piece, as it is.
+        let mask = BEFORE_BTH[usize::from(!body[BTH_MASKED_BYTE])];
+        let mut hasher = Hasher::new_with_initial(self.prefix ^ id ^ mask);
         hasher.update(body);
-        body[BTH_MASKED_BYTE] = congestion_bits;
         hasher.finalize()
     }
 }
@@ -95,12 +95,12 @@ pub fn verify_batch<'a>(
     let empty = batch.bytes.is_empty().then_some(Err(Counter::Truncated));
     // Segmentation numbers a batch's packets 0, 1, 2 and so on.
     let mut likely_id = 0;
-    let packets = batch.bytes.chunks_mut(segment_len.max(1)).map(move |packet| {
+    let packets = batch.bytes.chunks(segment_len.max(1)).map(move |packet| {
         let icrc =
             if packet.len() == segment_len { full } else { Icrc::new(&envelope, packet.len()) };
         let id = icrc.verify(likely_id, packet);
         likely_id = id.unwrap_or(likely_id).wrapping_add(1);
-        Ok((&*packet, id?))
+        Ok((packet, id?))
     });
     empty.into_iter().chain(packets)
 }
@@ -129,12 +129,20 @@ const fn multiply(mut a: u32, mut b: u32) -> u32 {
     product
 }
 
-/// What each value of a byte adds to the register by the time it is `distance` bytes back.
-const fn effects(distance: usize) -> [u32; 256] {
+/// What the register is multiplied by as `bytes` bytes go through it, or with a negative count
+/// are taken back.
+const fn shift(bytes: isize) -> u32 {
     let (mut factor, mut bits) = (ONE, 0);
-    while bits < 8 * distance {
-        (factor, bits) = (times_x(factor), bits + 1);
+    while bits < 8 * bytes.abs() {
+        factor = if bytes > 0 { times_x(factor) } else { over_x(factor) };
+        bits += 1;
     }
+    factor
+}
+
+/// What each value of a byte amounts to in the register, `distance` bytes from the byte's start.
+const fn effects(distance: isize) -> [u32; 256] {
+    let factor = shift(distance);
     let (mut table, mut byte) = ([0; 256], 0);
     while byte < table.len() {
         table[byte] = multiply(factor, byte as u32);
@@ -144,11 +152,8 @@ const fn effects(distance: usize) -> [u32; 256] {
 }
 
 /// The factors that undo 0, `step`, 2 * `step` and so on bytes.
-const fn rewinds<const N: usize>(step: usize) -> [u32; N] {
-    let (mut factor, mut bits) = (ONE, 0);
-    while bits < 8 * step {
-        (factor, bits) = (over_x(factor), bits + 1);
-    }
+const fn rewinds<const N: usize>(step: isize) -> [u32; N] {
+    let factor = shift(-step);
     let (mut table, mut n) = ([ONE; N], 1);
     while n < N {
         table[n] = multiply(table[n - 1], factor);
@@ -157,8 +162,9 @@ const fn rewinds<const N: usize>(step: usize) -> [u32; N] {
     table
 }
 
-static ID_HIGH: [u32; 256] = effects(ID_TO_BTH);
-static ID_LOW: [u32; 256] = effects(ID_TO_BTH - 1);
+static ID_HIGH: [u32; 256] = effects(ID_TO_BTH as isize);
+static ID_LOW: [u32; 256] = effects(ID_TO_BTH as isize - 1);
+static BEFORE_BTH: [u32; 256] = effects(-(BTH_MASKED_BYTE as isize));
 static REWIND_FINE: [u32; 64] = rewinds(1);
 static REWIND_COARSE: [u32; (ID_TO_BTH + MAX_PACKET_LEN) / 64 + 1] = rewinds(64);
 
@@ -197,10 +203,10 @@ mod tests {
         let mut packet = vec![0x5a; MAX_PACKET_LEN];
         let icrc = Icrc::new(&envelope("192.0.2.1", "192.0.2.2"), packet.len());
         icrc.seal(0xbeef, &mut packet);
-        assert_eq!(icrc.verify(0, &mut packet), Ok(0xbeef));
+        assert_eq!(icrc.verify(0, &packet), Ok(0xbeef));
         for bit in (0..packet.len() * 8).filter(|bit| bit / 8 != BTH_MASKED_BYTE) {
             packet[bit / 8] ^= 1 << (bit % 8);
-            assert_eq!(icrc.verify(0, &mut packet), Err(Counter::BadIcrc), "bit {bit}");
+            assert_eq!(icrc.verify(0, &packet), Err(Counter::BadIcrc), "bit {bit}");
             packet[bit / 8] ^= 1 << (bit % 8);
         }
     }

@@ -75,5 +75,5 @@ pub struct Batch<'a> {
     /// The length of each packet in `bytes`, of which only the last may be shorter.
     pub segment_len: usize,
     /// The UDP payloads, end to end.
-    pub bytes: &'a mut [u8],
+    pub bytes: &'a [u8],
 }

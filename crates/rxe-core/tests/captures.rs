@@ -41,9 +41,9 @@ fn every_kernel_packet_parses_verifies_and_encodes_to_the_same_bytes() {
         }
         let mut capture = PcapReader::new(File::open(&path).unwrap()).unwrap();
         while let Some(frame) = capture.next_packet() {
-            let (envelope, id, mut bytes) = open(&frame.unwrap().data);
+            let (envelope, id, bytes) = open(&frame.unwrap().data);
             let icrc = Icrc::new(&envelope, bytes.len());
-            assert_eq!(icrc.verify(0, &mut bytes), Ok(id), "{path:?}");
+            assert_eq!(icrc.verify(0, &bytes), Ok(id), "{path:?}");
 
             let packet = Packet::parse(&bytes).unwrap();
             let mut encoded = vec![0xaa; packet.wire_len()];

@@ -125,15 +125,12 @@ impl Tap {
             let link_header = [direction as u16, libc::ARPHRD_NONE, 0, 0, 0, 0, 0, ethertype];
             records.extend(link_header.into_iter().flat_map(u16::to_be_bytes));
 
-            let start = records.len();
-            records.resize(start + ip_and_udp_len, 0);
-            records.extend_from_slice(packet);
-            let (headers, packet) = records[start..].split_at_mut(ip_and_udp_len);
             // Only the ICRC tells which IPv4 identification a packet arrived with.
             let id = Icrc::new(envelope, packet.len()).verify(position, packet).unwrap_or(position);
             let fields = IpFields { id, traffic_class: route.traffic_class, hop_limit };
             let room = &mut [0; Envelope::MAX_HEADERS_LEN];
-            headers.copy_from_slice(envelope.write_headers(fields, packet.len(), room));
+            records.extend_from_slice(envelope.write_headers(fields, packet.len(), room));
+            records.extend_from_slice(packet);
         }
         if let Err(error) = (&**file).write_all(records) {
             // Nobody may be collecting logs, and a capture with a silent hole would mislead.

@@ -42,14 +42,14 @@ impl DataPath {
         &mut self.outlet
     }
 
-    /// Like [`Receiver::receive`], and lends `handle` the link for its replies.
+    /// Like [`Receiver::receive`], and records what arrives if there is a capture.
     #[inline]
-    pub fn receive(&mut self, mut handle: impl FnMut(Batch<'_>, &mut Outlet)) -> usize {
+    pub fn receive(&mut self, mut handle: impl FnMut(Batch<'_>)) -> usize {
         self.receiver.receive(|batch| {
             if let Some(tap) = self.outlet.sender.tap() {
                 tap.record_received(&batch);
             }
-            handle(batch, &mut self.outlet);
+            handle(batch);
         })
     }
 

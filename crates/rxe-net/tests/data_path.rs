@@ -135,7 +135,7 @@ fn what_a_full_socket_drops_is_counted() {
     (0..100).for_each(|number| send(&mut path, &flow, number, 1040));
     path.flush(Time(0));
     let mut kept = 0;
-    while path.receive(|_, _| kept += 1) > 0 {}
+    while path.receive(|_| kept += 1) > 0 {}
     send(&mut path, &flow, 100, 64);
     collect(&mut path, 1);
     assert!(kept < 100);

@@ -49,8 +49,8 @@ impl ControlSocket {
             return Poll::Pending;
         };
         let counted = &mut self.counted;
-        let batches = self.path.receive(|mut batch, _| {
-            if probe::answer(self.readiness.as_fd(), self.ifindex, &mut batch) {
+        let batches = self.path.receive(|batch| {
+            if probe::answer(self.readiness.as_fd(), self.ifindex, &batch) {
                 return;
             }
             let route = batch.route;

@@ -9,6 +9,7 @@ use super::requester::Requester;
 use crate::Mtu;
 use crate::completion::Notice;
 use crate::link::{Flow, Link};
+use crate::memory::{Denied, KeyTable};
 use crate::queue::Entry;
 use crate::wire::{AtomicEth, Deth, Extra, Headers, Opcode, Operation, Position, Reth};
 use crate::work::{Remote, SendFlags, Sge, Target, Work};
@@ -20,6 +21,22 @@ impl Entry<'_, Wqe> {
     #[inline]
     pub(super) fn sges(&self) -> &[Sge] {
         &self.list[..usize::from(self.value.sges)]
+    }
+
+    /// Fills `payload` from the message, starting `offset` bytes in.
+    #[inline]
+    fn read(
+        &self,
+        keys: &KeyTable,
+        qp: &Identity,
+        offset: u32,
+        payload: &mut [u8],
+    ) -> Result<(), Denied> {
+        if !self.value.inline {
+            return keys.gather(qp.accessor.pd, self.sges(), offset, payload);
+        }
+        payload.copy_from_slice(&self.list.as_bytes()[offset as usize..][..payload.len()]);
+        Ok(())
     }
 }
 
@@ -98,14 +115,42 @@ impl Requester {
 
         let has_payload = wqe.request.work.pushes() || operation == Operation::AtomicWrite;
         env.send(link, &flow, &headers, if has_payload { bytes } else { 0 }, |keys, payload| {
-            let held = match &wqe.request.work {
-                Work::AtomicWrite { value, .. } => value,
-                _ if wqe.inline => &entry.list.as_bytes()[offset as usize..],
-                _ => return keys.gather(qp.accessor.pd, entry.sges(), offset, payload),
-            };
-            payload.copy_from_slice(&held[..payload.len()]);
-            Ok(())
+            if let Work::AtomicWrite { value, .. } = &wqe.request.work {
+                payload.copy_from_slice(value);
+                return Ok(());
+            }
+            entry.read(keys, qp, offset, payload)
         })
+    }
+
+    /// Sends Middle packets of a SEND or WRITE, which differ only in PSN and payload, and returns
+    /// how many left. Whatever stopped the rest is for [`emit`](Self::emit) to find.
+    #[inline]
+    pub(super) fn emit_middles(
+        &self,
+        entry: Entry<'_, Wqe>,
+        packets: std::ops::Range<u64>,
+        qp: &Identity,
+        env: &mut Env,
+        link: &mut impl Link,
+    ) -> u32 {
+        let (wqe, flow, mtu) = (entry.value, qp.flow(), qp.attributes.mtu.bytes());
+        let operation =
+            if let Work::Send(_) = wqe.request.work { Operation::Send } else { Operation::Write };
+        let opcode = Opcode::new(qp.kind.service(), operation, Position::Middle, Extra::None);
+        let mut headers = Headers::new(opcode, qp.attributes.peer_qpn, self.at.psn(packets.start));
+        if let Target::Xrc(srqn) = wqe.request.target {
+            headers.srqn = srqn;
+        }
+        let sent = packets.take_while(|&seq| {
+            let offset = (seq - wqe.first) as u32 * mtu;
+            headers.psn = self.at.psn(seq);
+            env.send(link, &flow, &headers, mtu, |keys, payload| {
+                entry.read(keys, qp, offset, payload)
+            })
+            .is_ok()
+        });
+        sent.count() as u32
     }
 }
 

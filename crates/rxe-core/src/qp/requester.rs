@@ -122,8 +122,8 @@ impl Requester {
         while ready && budget > 0 {
             let (entry, seq) = (self.at.cursor_entry, self.at.cursor);
             let Some(wqe) = self.queue.get(entry) else { break };
-            let end = wqe.value.piece_end(seq, mtu);
-            let (_, bytes) = wqe.value.bytes(seq, end, mtu);
+            let mut end = wqe.value.piece_end(seq, mtu);
+            let (_, mut bytes) = wqe.value.bytes(seq, end, mtu);
             budget = budget.saturating_sub(bytes.max(2 * PACKET_OVERHEAD));
             let stop = self.recovery.stops_after(|| wqe.value.claims_receive(seq));
 
@@ -134,8 +134,19 @@ impl Requester {
                 ready = false;
                 break;
             }
+            let pushes = wqe.value.request.work.pushes();
+            if pushes && !stop && end + 1 < wqe.value.end {
+                // Some of the budget is left for a packet that asks for an ACK.
+                let room = u64::from(budget.saturating_sub(1) / mtu.bytes());
+                let middles =
+                    self.emit_middles(wqe, end..(end + room).min(wqe.value.end - 1), qp, env, link);
+                end += u64::from(middles);
+                bytes += middles * mtu.bytes();
+                budget -= middles * mtu.bytes();
+            }
             if seq < self.at.sent {
-                env.counters.count(Counter::Resends);
+                env.counters
+                    .add(Counter::Resends, if pushes { end.min(self.at.sent) - seq } else { 1 });
             } else {
                 self.at.reads += u32::from(wqe.value.request.work.fetches());
             }
@@ -145,9 +156,7 @@ impl Requester {
             if stop {
                 self.recovery.wait_for(seq);
             }
-            // Within a SEND or WRITE, nothing that `prepare` looks at has changed.
-            ready = (!stop && end < wqe.value.end && wqe.value.request.work.pushes())
-                || self.prepare(qp, env);
+            ready = self.prepare(qp, env);
         }
         if self.at.cursor > began {
             self.launched(began, charge, qp, env);

@@ -65,7 +65,7 @@ impl Tray {
         {
             self.datagram.clear();
             self.datagram.extend_from_slice(&self.bytes[place]);
-            let mut datagram = Datagram::seal(route, 0, std::mem::take(&mut self.datagram));
+            let datagram = Datagram::seal(route, 0, std::mem::take(&mut self.datagram));
             to.receive(datagram.batch(), now);
             self.datagram = datagram.bytes;
         }

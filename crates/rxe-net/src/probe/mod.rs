@@ -48,13 +48,13 @@ impl Echo {
 }
 
 /// If `batch` consists of probes, answers them from `socket`, on which it came, and returns true.
-pub fn answer(socket: BorrowedFd<'_>, interface: u32, batch: &mut Batch<'_>) -> bool {
+pub fn answer(socket: BorrowedFd<'_>, interface: u32, batch: &Batch<'_>) -> bool {
     let is_probe = |bytes| {
         Packet::parse(bytes).is_ok_and(|Packet { headers, payload }| {
             headers.destination == Qpn::new(0) && payload.starts_with(QUESTION)
         })
     };
-    let (envelope, segment_len) = (Envelope::from(&*batch), batch.segment_len.max(1));
+    let (envelope, segment_len) = (Envelope::from(batch), batch.segment_len.max(1));
     let mut segments = batch.bytes.chunks(segment_len).peekable();
     if envelope.destination.is_multicast()
         || segments.peek().is_none()
@@ -62,7 +62,7 @@ pub fn answer(socket: BorrowedFd<'_>, interface: u32, batch: &mut Batch<'_>) -> 
     {
         return false;
     }
-    for probe in batch.bytes.chunks_mut(segment_len) {
+    for probe in batch.bytes.chunks(segment_len) {
         let echo = Echo {
             len: probe.len() as u16,
             source: SocketAddr::new(envelope.source.ip(), envelope.source_port),

@@ -61,7 +61,7 @@ impl Bench {
             source_port: from.port(),
             destination_port: self.peer.local_addr().unwrap().port(),
         };
-        (packet[0], icrc::Icrc::new(&envelope, len).verify(0, &mut packet[..len]).unwrap())
+        (packet[0], icrc::Icrc::new(&envelope, len).verify(0, &packet[..len]).unwrap())
     }
 }
 

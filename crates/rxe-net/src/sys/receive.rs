@@ -18,7 +18,7 @@ const STRIDE: usize = BUFFER_LEN + 256;
 /// One datagram, or several that the kernel coalesced. A field is `None` if it was not reported.
 #[derive(Default)]
 pub(crate) struct Arrival<'a> {
-    pub bytes: &'a mut [u8],
+    pub bytes: &'a [u8],
     pub source: Gid,
     pub source_port: u16,
     pub destination: Option<Gid>,
@@ -102,7 +102,7 @@ impl<'a> Arrival<'a> {
         // to what it wrote.
         let (bytes, control, source) = unsafe {
             (
-                slice::from_raw_parts_mut((*header.msg_iov).iov_base.cast(), message.msg_len as _),
+                slice::from_raw_parts((*header.msg_iov).iov_base.cast(), message.msg_len as _),
                 slice::from_raw_parts(header.msg_control.cast(), header.msg_controllen as _),
                 &*header.msg_name.cast::<libc::sockaddr_in6>(),
             )

@@ -54,7 +54,7 @@ pub fn collect(path: &mut DataPath, count: usize) -> Vec<Arrived> {
         assert!(Instant::now() < deadline, "only {} of {count} packets came", arrived.len());
         path.flush(Time(0));
         let _ = poll(&mut [PollFd::new(path.as_fd(), PollFlags::POLLIN)], 10_u8);
-        path.receive(|batch, _| {
+        path.receive(|batch| {
             let (route, source_port) = (batch.route, batch.source_port);
             for (packet, ipv4_id) in icrc::verify_batch(batch).map(Result::unwrap) {
                 let number = u32::from_be_bytes(packet[..4].try_into().unwrap());

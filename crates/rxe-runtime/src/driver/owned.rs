@@ -48,7 +48,7 @@ impl Owned {
     #[inline]
     pub(super) fn run(&mut self, now: Time) -> Pass {
         let (shard, mut served) = (&mut self.shard, false);
-        let handle = |batch: Batch<'_>, _: &mut _| served |= shard.receive(batch, now);
+        let handle = |batch: Batch<'_>| served |= shard.receive(batch, now);
         let received = self.wire.0.as_mut().is_some_and(|path| path.receive(handle) > 0);
         // An acknowledgement that waits in the socket is not a silence.
         self.passes_untimed += 1;

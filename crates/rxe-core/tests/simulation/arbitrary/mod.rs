@@ -17,7 +17,7 @@ pub fn packet(bytes: &[u8]) {
     }
     let mut input = Input(bytes);
     let (route, id) = (input.pick(Family::BOTH).route(0, 1), u16::from_le_bytes(input.array()));
-    let mut datagram = Datagram::seal(route, id, bytes.to_vec());
+    let datagram = Datagram::seal(route, id, bytes.to_vec());
     let sealed = datagram.bytes.clone();
     let verdicts: Vec<_> =
         icrc::verify_batch(datagram.batch()).map(|checked| checked.is_ok()).collect();

@@ -93,7 +93,7 @@ impl Host {
     }
 
     /// Steers a packet by its queue pair number, as the kernel does.
-    fn receive(&mut self, mut datagram: Datagram, now: Time) {
+    fn receive(&mut self, datagram: Datagram, now: Time) {
         if datagram.bytes.get(5..8) != Some(&[0, 0, 1]) {
             self.shard.receive(datagram.batch(), now);
             return;

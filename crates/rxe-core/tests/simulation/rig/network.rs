@@ -42,13 +42,13 @@ impl Datagram {
         datagram
     }
 
-    pub fn batch(&mut self) -> Batch<'_> {
+    pub fn batch(&self) -> Batch<'_> {
         Batch {
             route: self.route,
             source_port: SOURCE_PORT,
             destination_port: ROCE_PORT,
             segment_len: self.bytes.len(),
-            bytes: &mut self.bytes,
+            bytes: &self.bytes,
         }
     }
 }
