@@ -94,7 +94,7 @@ class Testbed:
 
         Kernel rxe holds UDP port 4791, so rxe gets a network namespace to itself.
         """
-        guest = boot(self.lab, GuestOptions(cpus=2))
+        guest = boot(self.lab, GuestOptions(cpus=2), f"guest{self.lab.next_number()}")
         buffer = largest_buffer()
         setup = f"""
             echo {buffer} | tee /proc/sys/net/core/rmem_max >/proc/sys/net/core/wmem_max

@@ -60,7 +60,8 @@ class Guest(Machine):
     def _qemu_command(self) -> list[Argument]:
         options, kernel = self.options, self.options.kernel
         settings = (
-            f"console={kernel.console} quiet panic=-1 mitigations=off name={self.name} "
+            f"console={kernel.console} quiet panic=-1 mitigations=off maxcpus=1 "
+            f"name={self.name} "
             f"exchange={self.directory} mtu={options.mtu} ipv4={self.ipv4} ipv6={self.ipv6}"
         )
         share = "local,security_model=none,multidevs=remap"
@@ -150,4 +151,7 @@ def boot(lab: Lab, options: GuestOptions | None = None, name: str = "guest") -> 
     guest = lab.add(partial(Guest, lab, options or GuestOptions()), name)
     if guest.options.kernel_rxe:
         guest.add_kernel_rxe()
+    # The kernel patches its code as it starts, and QEMU can show a second CPU a stale breakpoint.
+    for cpu in range(1, guest.options.cpus):
+        guest.run("sh", "-c", f"echo 1 >/sys/devices/system/cpu/cpu{cpu}/online")
     return guest
