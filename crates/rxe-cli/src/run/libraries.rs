@@ -26,6 +26,10 @@ pub fn unpack(store: &Store) -> io::Result<PathBuf> {
         })?;
         store.ensure_file(&directory.join(name), content)?;
     }
+    // The libraries by these names hold no code, and a linker does not look through them.
+    for name in ["link/libibverbs.so", "link/librdmacm.so"] {
+        store.ensure_link(&directory.join(name), "../libibverbs.so.1")?;
+    }
     Ok(directory)
 }
 
