@@ -38,7 +38,7 @@ def run_linked_program(host, libraries):
     link = (f"-L{libraries}/link", f"-Wl,-rpath,{libraries}", "-lrdmacm", "-libverbs")
     host.run("cc", "-o", program, stage(PROGRAM), *link)
     ran = host.run(program)
-    assert (ran.stdout, ran.stderr) == ("rxe0 PORT_ACTIVE\n", "")
+    assert (ran.stdout, ran.stderr) == ("rxe0 active\n", "")
 
 
 @pytest.mark.full
