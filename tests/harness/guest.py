@@ -76,7 +76,8 @@ class Guest(Machine):
                 "-netdev",
                 f"tap,id=nic,ifname={self.port},script=no,downscript=no,vnet_hdr={offloads}",
             ),
-            *("-device", f"virtio-net-pci,netdev=nic,mac={self._mac},romfile="),
+            # No address filter: the driver updates it only some time after a multicast join.
+            *("-device", f"virtio-net-pci,netdev=nic,mac={self._mac},romfile=,ctrl_rx=off"),
             *("-virtfs", f"{share},mount_tag=root,readonly=on,path={options.root}"),
             *("-virtfs", f"{share},mount_tag=shared,readonly=on,path={SHARED}"),
             *("-virtfs", f"{share},mount_tag=exchange,path={self.directory}"),

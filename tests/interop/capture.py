@@ -78,7 +78,7 @@ class Capture:
         self.switch = switch
         self.path = path
         self._tcpdump = switch.start(
-            *("tcpdump", "-i", port, "-w", path, "-Z", "root", "-s", 4400, "-B", 65536),
+            *("tcpdump", "-i", port, "-w", path, "-Z", "root", "-s", 4400, "-B", 8192),
             *("--immediate-mode", "--packet-buffered"),
             f"udp dst port {ROCE_PORT} or udp dst port {DISCARD_PORT}",
             user=ROOT_USER,

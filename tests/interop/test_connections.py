@@ -1,10 +1,14 @@
 """The connection manager, through stock programs and through scenarios."""
 
 import signal
+from contextlib import nullcontext
 
 import pytest
 
 from .link import PINGPONG_PORT
+
+# In nftables: the destination is QP 1, and the management datagram's attribute is REJ.
+CM_REJECT = "@th,104,24 1 @th,352,16 0x12"
 
 
 def test_rping_validates_its_data(link):
@@ -32,6 +36,17 @@ def test_mckey_receives_from_its_group(link):
     assert "data transfers complete" in receiver.wait().stdout
 
 
+def patience(link):
+    """Hides the kernel's rejections, so that the request is repeated.
+
+    Perftest's client connects a second time without waiting for its server to listen again, and
+    after a rejection uses a freed id. An emulated server often loses that race.
+    """
+    if link.server.is_ours or not link.capture:
+        return nullcontext()
+    return link.capture.switch.dropping(CM_REJECT, family="bridge", hook="forward")
+
+
 @pytest.mark.ipv4_only  # With -R, Debian 12's perftest resolves only IPv4 addresses.
 @pytest.mark.parametrize("program", ["ib_send_bw", "ib_write_bw", "ib_read_bw", "ib_atomic_bw"])
 def test_perftest_finishes_over_the_cm(link, program):
@@ -43,8 +58,9 @@ def test_perftest_finishes_over_the_cm(link, program):
         return [program, "-R", "-F", "-d", device, "-n", 50, *size]
 
     client = [*command(link.client), link.address(link.server)]
-    for process in link.over_cm(PINGPONG_PORT, command(link.server), client):
-        assert "BW average" in process.stdout
+    with patience(link):
+        for process in link.over_cm(PINGPONG_PORT, command(link.server), client):
+            assert "BW average" in process.stdout
 
 
 def test_a_rejection_carries_its_reason_and_data(link):

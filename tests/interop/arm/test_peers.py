@@ -2,22 +2,9 @@
 
 import pytest
 
-from harness import boot
-from harness.arm import TARGETS
-
-from .ends import End, OurEnd, build_scenario
+from ..ends import End, OurEnd, build_scenario
 
 pytestmark = pytest.mark.full
-
-
-@pytest.fixture(scope="module", params=TARGETS, ids=str)
-def target(request):
-    return request.param
-
-
-@pytest.fixture(scope="module")
-def arm_guest(module_lab, target):
-    return boot(module_lab, target.guest, target.name)
 
 
 @pytest.fixture

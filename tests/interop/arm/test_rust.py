@@ -2,12 +2,7 @@
 
 import re
 
-import pytest
 
-from harness.arm import TARGETS
-
-
-@pytest.mark.parametrize("target", TARGETS, ids=str)
 def test_the_core_and_the_c_layouts_hold_on_arm(target):
     output = target.cargo("test", "-p", "rxe-core", "-p", "rxe-abi", "--tests")
     passed = re.findall(r"^test (\S+) .*\.\.\. ok$", output, re.M)
