@@ -3,9 +3,9 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
+use rxe_core::Time;
 use rxe_core::counters::Counter;
 use rxe_core::link::{Batch, Flow, Link, SendError};
-use rxe_core::{Gid, Time};
 
 use crate::fault::Injector;
 use crate::{Receiver, Sender, Settings};
@@ -16,7 +16,6 @@ use crate::{Receiver, Sender, Settings};
 pub struct DataPath {
     receiver: Receiver,
     outlet: Outlet,
-    interface: u32,
 }
 
 /// The [`Link`] of a [`DataPath`].
@@ -32,7 +31,6 @@ impl DataPath {
         Ok(Self {
             receiver: Receiver::new(socket)?,
             outlet: Outlet { sender: Sender::new(settings), injector },
-            interface: settings.interface,
         })
     }
 
@@ -74,16 +72,6 @@ impl DataPath {
     #[inline]
     pub fn next_deadline(&self) -> Option<Time> {
         self.outlet.injector.as_ref()?.next_deadline()
-    }
-
-    /// Starts receiving what is sent to a multicast `group`.
-    pub fn join(&self, group: Gid) -> io::Result<()> {
-        self.receiver.join(group, self.interface)
-    }
-
-    /// Undoes [`DataPath::join`].
-    pub fn leave(&self, group: Gid) -> io::Result<()> {
-        self.receiver.leave(group, self.interface)
     }
 
     /// The totals of the counters that are kept here and not by the protocol.

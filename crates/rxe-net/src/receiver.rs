@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rxe_core::Gid;
 use rxe_core::link::{Batch, Route};
-use socket2::{InterfaceIndexOrAddress, Socket};
+use socket2::Socket;
 
 use crate::sys::{self, Inbox};
 
@@ -100,26 +100,6 @@ impl Receiver {
             (count * 2).min(BYTES_PER_CALL / longest).min(Inbox::CAPACITY)
         };
         count
-    }
-
-    /// Starts receiving what is sent to a multicast `group` on the interface with that index.
-    pub fn join(&self, group: Gid, interface: u32) -> io::Result<()> {
-        match group.ip() {
-            IpAddr::V4(group) => {
-                self.socket.join_multicast_v4_n(&group, &InterfaceIndexOrAddress::Index(interface))
-            }
-            IpAddr::V6(group) => self.socket.join_multicast_v6(&group, interface),
-        }
-    }
-
-    /// Undoes [`Receiver::join`].
-    pub fn leave(&self, group: Gid, interface: u32) -> io::Result<()> {
-        match group.ip() {
-            IpAddr::V4(group) => {
-                self.socket.leave_multicast_v4_n(&group, &InterfaceIndexOrAddress::Index(interface))
-            }
-            IpAddr::V6(group) => self.socket.leave_multicast_v6(&group, interface),
-        }
     }
 
     /// How many packets or batches the socket has dropped. The next arrival brings the news.

@@ -146,11 +146,10 @@ fn what_a_full_socket_drops_is_counted() {
 fn multicast_reaches_a_member_on_the_same_host() {
     let mut path = open("::", |_| {});
     let flow = flow("127.0.0.1", "239.1.2.3");
-    path.join(flow.route.destination).unwrap();
+    let (group, interface) = ([239, 1, 2, 3].into(), [127, 0, 0, 1].into());
+    SockRef::from(&path.as_fd()).join_multicast_v4(&group, &interface).unwrap();
     send(&mut path, &flow, 7, 64);
     assert_eq!(collect(&mut path, 1)[0].route.destination, flow.route.destination);
-    path.leave(flow.route.destination).unwrap();
-    assert!(path.leave(flow.route.destination).is_err());
 }
 
 #[test]
