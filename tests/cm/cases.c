@@ -49,7 +49,9 @@ static void a_request_carries_a_live_context_and_the_peers_terms(void)
 	CHECK(terms->responder_resources == 5 && terms->initiator_depth == 3);
 	CHECK(rdma_get_dst_port(server) == rdma_get_src_port(client));
 	add_qp(server, NULL);
+	FAILS(rdma_accept(server, &(struct rdma_conn_param){ (char[197]){}, .private_data_len = 197 }), EINVAL);
 	OK(rdma_accept(server, NULL));
+	FAILS(rdma_accept(server, NULL), EINVAL);
 	expect(client->channel, RDMA_CM_EVENT_ESTABLISHED);
 	struct ibv_qp_attr active = attributes(client->qp), passive = attributes(server->qp);
 	CHECK(client->qp->state == IBV_QPS_RTS && passive.dest_qp_num == client->qp->qp_num);

@@ -25,12 +25,13 @@ impl Id {
         self.show_addresses()
     }
 
+    fn ensure_bound(&self, address: SocketAddr) -> Result {
+        self.inner.addresses()?.local.map_or_else(|| self.bind(address), |_| Ok(()))
+    }
+
     pub fn resolve_address(&self, source: Option<SocketAddr>, peer: SocketAddr) -> Result<c_int> {
-        match source {
-            Some(source) if self.inner.addresses()?.local.is_none() => self.bind(source)?,
-            _ => self.inner.ensure_bound(self.space, peer.ip())?,
-        }
-        let event = match self.inner.resolve(peer) {
+        source.map_or(Ok(()), |source| self.ensure_bound(source))?;
+        let event = match self.inner.resolve(self.space, peer) {
             Ok(_) => Event::AddressResolved,
             Err(error) if error.errno() == libc::EINVAL => return Err(error.into()),
             Err(error) => Event::AddressError(error),
@@ -102,8 +103,7 @@ unsafe extern "C" fn rdma_bind_addr(id: Handle<Id>, local: *const sockaddr) -> c
 extern "C" fn rdma_listen(id: Handle<Id>, backlog: c_int) -> c_int {
     call::minus_one("rdma_listen", || {
         let id = id.get()?;
-        id.inner.ensure_bound(id.space, Ipv4Addr::UNSPECIFIED.into())?;
-        id.show_addresses()?;
+        id.ensure_bound((Ipv4Addr::UNSPECIFIED, 0).into())?;
         id.inner.listen(backlog.try_into().unwrap_or(0))?;
         Ok(0)
     })

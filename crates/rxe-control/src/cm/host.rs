@@ -54,6 +54,13 @@ impl Host {
     ) -> Result<Reply, Refusal> {
         let (id, action) = match request {
             Request::Bind(binding) => return self.bind(client, devices, binding),
+            Request::BindToward(binding, peer) => {
+                let Reply::Bound { id, .. } = self.bind(client, devices, binding)? else {
+                    return Err(cm::Error::WrongState.into());
+                };
+                let mut on_id = |action| self.serve(now, client, devices, Request::On(id, action));
+                return on_id(Action::Resolve(peer)).inspect_err(|_| _ = on_id(Action::Destroy));
+            }
             Request::Mirror => {
                 self.mirrors.insert(client);
                 return Ok(Reply::Done);
@@ -68,7 +75,7 @@ impl Host {
                 let Resolution { local, peer, path } =
                     resolve::resolve(devices, record.local, peer)?;
                 (record.device, record.resolved) = (Some(path.device.into()), Some((peer, path)));
-                return Ok(Reply::Resolved { local, peer, path });
+                return Ok(Reply::Resolved { id, local, peer, path });
             }
             Action::Connect { offer, traffic_class, ack_timeout } => {
                 let (peer, path) = record.resolved.ok_or(cm::Error::WrongState)?;

@@ -25,6 +25,8 @@ pub const MAX_IDS: usize = 1 << 16;
 pub enum Request {
     /// Claims a port for a new ID, and is answered with [`Reply::Bound`].
     Bind(Binding),
+    /// [`Bind`](Self::Bind) and [`Action::Resolve`] in one round trip: both or neither.
+    BindToward(Binding, #[serde(with = "cm::with_scope")] SocketAddr),
     /// Asks for a copy of every packet of QP 1 from now on. Only the daemon's user and root may.
     Mirror,
     /// Does something with an ID of this client's.
@@ -67,6 +69,7 @@ pub enum Reply {
         path: Option<Path>,
     },
     Resolved {
+        id: Id,
         #[serde(with = "cm::with_scope")]
         local: SocketAddr,
         #[serde(with = "cm::with_scope")]

@@ -2,24 +2,25 @@
 
 use std::io::ErrorKind;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::net;
 use std::rc::Rc;
 use std::{future, process};
 
 use bytes::{Buf, BytesMut};
 use nix::sys::socket::{self, MsgFlags};
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
+use tokio::io::unix::{AsyncFd, AsyncFdReadyGuard};
 use tokio::net::UnixStream;
 
 use super::clients::ClientId;
-use super::run::Shared;
+use super::run::{BACK_OFF, Shared};
 use crate::protocol::{self, Admission, MAX_CALL_LEN};
 use crate::{DaemonInfo, Error, Escaped, Mode, Refusal, sys};
 
 struct Connection {
     shared: Rc<Shared>,
     id: ClientId,
-    stream: UnixStream,
+    /// Watched for reading only: otherwise the plane would wake each time the client reads.
+    stream: AsyncFd<OwnedFd>,
     input: BytesMut,
     greeted: bool,
 }
@@ -35,6 +36,7 @@ pub(super) async fn serve(shared: Rc<Shared>, stream: UnixStream) {
         Ok(admitted) => admitted,
         Err(refusal) => return refuse(&shared, &stream, refusal),
     };
+    let Ok(stream) = stream.into_std().and_then(|stream| sys::watch(stream.into())) else { return };
     let (pid, name) = (peer.pid, peer.name.clone());
     tracing::debug!(pid, uid = peer.uid, name = %Escaped(&name), "client connected");
     let _busy = shared.busy();
@@ -77,7 +79,10 @@ impl Connection {
     async fn run(&mut self, exit: &Exit) -> Result<(), &'static str> {
         let wake = self.shared.plane().clients[self.id].outbox.wake.clone();
         loop {
-            let (sending, congested) = {
+            if !self.flush() {
+                return self.finish();
+            }
+            let (blocked, congested) = {
                 let outbox = &self.shared.plane().clients[self.id].outbox;
                 if outbox.has_overflowed() {
                     return Err("does not read what it is sent");
@@ -87,16 +92,16 @@ impl Connection {
             let served = !congested && self.serve_next()?;
             let open = tokio::select! {
                 biased;
-                _ = self.stream.writable(), if sending => self.flush(),
                 () = future::ready(()), if served => true,
                 () = exit.wait() => false,
-                _ = self.stream.readable(), if !congested => self.fill().is_some(),
+                Ok(ready) = self.stream.readable(), if !congested => fill(&mut self.input, ready),
                 () = wake.notified() => true,
+                () = room_on(&self.stream), if blocked => true,
             };
             if !open {
                 return self.finish();
             }
-            if served {
+            if served && !self.input.is_empty() {
                 // One call a turn, so that a greedy client cannot starve the others.
                 tokio::task::yield_now().await;
             }
@@ -141,22 +146,35 @@ impl Connection {
         protocol::decode(&mut self.input, MAX_CALL_LEN).map_err(complaint)
     }
 
-    /// Reads what has arrived. Returns `None` once the client has hung up.
-    fn fill(&mut self) -> Option<()> {
-        let mut bytes = [0; MAX_CALL_LEN];
-        match self.stream.try_read(&mut bytes) {
-            Ok(len @ 1..) => self.input.extend_from_slice(&bytes[..len]),
-            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-            _ => return None,
-        }
-        Some(())
-    }
-
     /// Sends what it can. Returns whether the client is still there.
     fn flush(&mut self) -> bool {
         let outbox = &mut self.shared.plane().clients[self.id].outbox;
-        let sent = self.stream.try_io(Interest::WRITABLE, || outbox.flush(self.stream.as_fd()));
+        let sent = outbox.flush(self.stream.as_fd());
         sent.err().is_none_or(|error| error.kind() == ErrorKind::WouldBlock)
+    }
+}
+
+/// Reads what has arrived. Returns whether the client is still there.
+fn fill(input: &mut BytesMut, mut ready: AsyncFdReadyGuard<'_, OwnedFd>) -> bool {
+    let mut bytes = [0; MAX_CALL_LEN];
+    let len = match nix::unistd::read(ready.get_inner(), &mut bytes) {
+        Ok(len @ 1..) => len,
+        Err(nix::Error::EAGAIN) => 0,
+        _ => return false,
+    };
+    input.extend_from_slice(&bytes[..len]);
+    if len < bytes.len() {
+        ready.clear_ready();
+    }
+    true
+}
+
+/// Waits until a full socket may take more.
+async fn room_on(socket: &impl AsFd) {
+    let copy = socket.as_fd().try_clone_to_owned().map(net::UnixStream::from);
+    match copy.and_then(UnixStream::from_std) {
+        Ok(copy) => drop(copy.writable().await),
+        Err(_) => tokio::time::sleep(BACK_OFF).await,
     }
 }
 

@@ -20,7 +20,7 @@ use super::{Plane, connection};
 use crate::{Error, Refusal, sys};
 
 /// The pause after a failure that is likely to repeat, such as running out of descriptors.
-const BACK_OFF: Duration = Duration::from_millis(100);
+pub(super) const BACK_OFF: Duration = Duration::from_millis(100);
 
 /// What the plane's tasks share. No borrow of the plane is held across a wait.
 pub(super) struct Shared {

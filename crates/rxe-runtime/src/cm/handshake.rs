@@ -5,7 +5,7 @@
 use rxe_control::cm::Action;
 use rxe_core::cm::mad::room;
 use rxe_core::cm::{self, Offer, Path, RejectReason, Terms, Transport};
-use rxe_core::limits::{READ_DEPTH, TIMER_CODE};
+use rxe_core::limits::{READ_DEPTH, Range, TIMER_CODE};
 use rxe_core::qp::{self, Changes};
 
 use super::id::{Role, State};
@@ -16,17 +16,17 @@ impl Id {
     /// Asks the resolved peer for a connection, or for its datagram service.
     pub fn connect(&self, offer: Offer) -> Result<(), Error> {
         let mut state = self.state()?;
-        if state.addresses.peer.is_none() || state.role != Role::Undecided {
+        if state.addresses.peer.is_none() || state.role != Role::Undecided || state.ended {
             return Err(Error::Cm("connecting needs a resolved address, and works once"));
         }
-        READ_DEPTH.check(offer.responder_resources.max(offer.initiator_depth))?;
+        check(&offer, if offer.transport == Transport::Ud { room::LOOKUP } else { room::REQUEST })?;
         let traffic_class = state.options.traffic_class;
         // The code for "never" would give the passive side the shortest timeout there is.
         let ack_timeout = match state.options.ack_timeout {
             Some(0) => TIMER_CODE.max as u8,
             chosen => chosen.unwrap_or(Path::ACK_TIMEOUT),
         };
-        self.call(&state, Action::Connect { offer, traffic_class, ack_timeout })?;
+        self.tell(&state, Action::Connect { offer, traffic_class, ack_timeout })?;
         state.role = Role::Active;
         Ok(())
     }
@@ -34,24 +34,23 @@ impl Id {
     /// Makes the queue pair ready, and then accepts the request.
     pub fn accept(&self, offer: Offer, qp: Option<&Qp>) -> Result<(), Error> {
         let mut state = self.state()?;
-        let Some(terms) = state.terms.as_ref().filter(|_| state.role == Role::Passive) else {
-            return Err(Error::Cm("the identifier did not come with a request"));
+        let open = state.role == Role::Passive && !state.answered && !state.ended;
+        let Some(terms) = state.terms.as_ref().filter(|_| open) else {
+            return Err(Error::Cm("the identifier has no request that awaits an answer"));
         };
-        let qp = qp.filter(|_| terms.peer.transport != Transport::Ud);
-        let depths = (offer.responder_resources, offer.initiator_depth);
-        READ_DEPTH.check(depths.0.max(depths.1))?;
-        // Checked ahead of the control plane, so that the call can be made again with less.
-        if offer.private_data.len() > room::REPLY.into() {
-            return Err(Error::Cm("a reply carries at most 196 bytes of private data"));
-        }
-        state.depths = depths;
-        qp.map_or(Ok(()), |qp| state.make_ready(qp))?;
-        self.call(&state, Action::Accept(offer)).map(drop).inspect_err(|_| _ = fail(qp))
+        let datagram = terms.peer.transport == Transport::Ud;
+        check(&offer, if datagram { room::LOOKUP_REPLY } else { room::REPLY })?;
+        state.depths = (offer.responder_resources, offer.initiator_depth);
+        qp.filter(|_| !datagram).map_or(Ok(()), |qp| state.make_ready(qp))?;
+        state.answered = true;
+        self.tell(&state, Action::Accept(offer))
     }
 
     /// Refuses the request, or the reply.
     pub fn reject(&self, reason: RejectReason, private_data: &[u8]) -> Result<(), Error> {
-        self.call(&*self.state()?, Action::Reject(reason, private_data.into())).map(drop)
+        let mut state = self.state()?;
+        self.call(&state, Action::Reject(reason, private_data.into()))
+            .map(|_| state.answered = true)
     }
 
     /// Says that the application's own queue pair is ready, or on the passive side that data has
@@ -95,6 +94,7 @@ impl Id {
                 state.ended = true;
                 self.drain(&state);
             }
+            Event::Remote(cm::Event::DeviceRemoved) => state.ended = true,
             Event::Joined(membership) => return Ok(state.attach(membership, qp)),
             _ => {}
         }
@@ -130,4 +130,11 @@ impl State {
 pub(super) fn fail(qp: Option<&Qp>) -> Result<(), Error> {
     let failed = Changes { state: Some(qp::State::Error), ..Changes::default() };
     qp.filter(|qp| qp.state() != qp::State::Reset).map_or(Ok(()), |qp| qp.modify(&failed))
+}
+
+/// Makes the control plane's checks here, which saves waiting for its reply.
+fn check(offer: &Offer, room: u8) -> Result<(), Error> {
+    READ_DEPTH.check(offer.responder_resources.max(offer.initiator_depth))?;
+    let len = u32::try_from(offer.private_data.len()).unwrap_or(u32::MAX);
+    Ok(Range::new("the length of this private data", 0, room.into()).check(len).map(drop)?)
 }

@@ -67,6 +67,8 @@ pub(super) struct State {
     pub depths: (u8, u8),
     /// Whether the application has been told that the connection is over.
     pub ended: bool,
+    /// Whether the application has accepted or rejected the request.
+    pub answered: bool,
     pub groups: Vec<Membership>,
 }
 
@@ -146,8 +148,7 @@ impl Id {
         if state.number.is_some() {
             return Err(Error::Cm("the identifier is bound already"));
         }
-        let Options { reuse, v6_only, .. } = state.options;
-        let request = Request::Bind(Binding { space, address, reuse, v6_only });
+        let request = Request::Bind(state.binding(space, address));
         let Reply::Bound { id, local, path } = self.request(request)? else {
             return Err(rxe_control::Error::Protocol.into());
         };
@@ -155,19 +156,6 @@ impl Id {
         state.number = Some(id);
         state.addresses = Addresses { local: Some(local), peer: None, path };
         Ok(())
-    }
-
-    /// Binds to a free port on every address of the family of `like`, unless it is bound.
-    pub fn ensure_bound(&self, space: PortSpace, like: IpAddr) -> Result<(), Error> {
-        if self.state()?.number.is_some() {
-            return Ok(());
-        }
-        let any: IpAddr = if like.is_ipv4() {
-            Ipv4Addr::UNSPECIFIED.into()
-        } else {
-            Ipv6Addr::UNSPECIFIED.into()
-        };
-        self.bind(space, (any, 0).into())
     }
 
     /// Takes requests on the bound address. A backlog of 0 is the largest.
@@ -178,16 +166,26 @@ impl Id {
         Ok(())
     }
 
-    /// Finds the device and the path from the bound address to `peer`.
-    pub fn resolve(&self, peer: SocketAddr) -> Result<Path, Error> {
+    /// Finds the device and the path to `peer`. If it is not bound, it takes a free port.
+    pub fn resolve(&self, space: PortSpace, peer: SocketAddr) -> Result<Path, Error> {
         let mut state = self.state()?;
         if state.role != Role::Undecided {
             return Err(Error::Cm("the identifier is listening or connected already"));
         }
-        let Reply::Resolved { local, peer, path } = self.call(&state, Action::Resolve(peer))?
-        else {
+        let any: IpAddr = if peer.is_ipv4() {
+            Ipv4Addr::UNSPECIFIED.into()
+        } else {
+            Ipv6Addr::UNSPECIFIED.into()
+        };
+        let request = match state.number {
+            Some(id) => Request::On(id, Action::Resolve(peer)),
+            None => Request::BindToward(state.binding(space, (any, 0).into()), peer),
+        };
+        let Reply::Resolved { id, local, peer, path } = self.request(request)? else {
             return Err(rxe_control::Error::Protocol.into());
         };
+        self.engine.cm.insert(id, &self.inbox);
+        state.number = Some(id);
         state.addresses = Addresses { local: Some(local), peer: Some(peer), path: Some(path) };
         Ok(path)
     }
@@ -222,6 +220,11 @@ impl Id {
 }
 
 impl State {
+    fn binding(&self, space: PortSpace, address: SocketAddr) -> Binding {
+        let Options { reuse, v6_only, .. } = self.options;
+        Binding { space, address, reuse, v6_only }
+    }
+
     fn request(&self, action: Action) -> Result<Request, Error> {
         Ok(Request::On(self.number.ok_or(Error::Cm("the identifier has no address"))?, action))
     }

@@ -82,7 +82,7 @@ impl Handshake {
         let channel = Channel::new(qp.inner.context().engine()).map_err(Error::runtime)?;
         let id = first_that_works(address, |peer| {
             let id = Id::new(&channel).map_err(Error::runtime)?;
-            let path = id.ensure_bound(PortSpace::Tcp, peer.ip()).and_then(|()| id.resolve(peer));
+            let path = id.resolve(PortSpace::Tcp, peer);
             check_device(&qp, &id, path.map_err(Error::runtime)?).map(|()| id)
         })?;
         let offer = options.offer(&id, &qp)?;
@@ -98,13 +98,10 @@ impl Handshake {
         offer.responder_resources = offer.responder_resources.min(terms.peer.initiator_depth);
         let channel = Channel::new(id.engine()).map_err(Error::runtime)?;
         id.migrate(&channel).map_err(Error::runtime)?;
-        let mut handshake = Self::new(id, channel, qp, terms.peer.private_data.clone(), options)?;
+        let handshake = Self::new(id, channel, qp, terms.peer.private_data.clone(), options)?;
         let Connection { id, qp, .. } = &handshake.connection;
-        match id.accept(offer, Some(&qp.inner)) {
-            Ok(()) => Ok(handshake),
-            // If the peer has given up, that is the better reason.
-            Err(error) => handshake.poll().and(Err(Error::runtime(error))),
-        }
+        id.accept(offer, Some(&qp.inner)).map_err(Error::runtime)?;
+        Ok(handshake)
     }
 
     fn new(
