@@ -52,17 +52,6 @@ impl<T> EventQueue<T> {
         }
     }
 
-    /// Waits as `read` does: not at all if the descriptor is non-blocking, and only until a signal
-    /// whose handler does not ask for a restart.
-    pub fn wait(&self) -> Result<T, Error> {
-        loop {
-            self.tokens.read().map_err(Error::io("wait for an event"))?;
-            if let Some(event) = self.claim(|event| event)? {
-                return Ok(event);
-            }
-        }
-    }
-
     /// Takes an event if there is one.
     pub fn try_take(&self) -> Result<Option<T>, Error> {
         while sys::try_take_token(self.as_fd()) {

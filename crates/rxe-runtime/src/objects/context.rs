@@ -174,19 +174,7 @@ impl Pd {
     pub fn context(&self) -> &Context {
         &self.0.context
     }
-
-    /// Whether any region, window, queue pair or shared receive queue belongs to it.
-    pub fn in_use(&self) -> bool {
-        Arc::strong_count(&self.0) > 1
-    }
 }
 
 /// An XRC domain.
 pub struct Xrcd(pub(super) Arc<Domain>);
-
-impl Xrcd {
-    /// Whether any queue pair or shared receive queue belongs to it.
-    pub fn in_use(&self) -> bool {
-        Arc::strong_count(&self.0) > 1
-    }
-}

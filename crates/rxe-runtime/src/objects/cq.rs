@@ -22,11 +22,6 @@ impl CompletionChannel {
     pub fn events(&self) -> &EventQueue<u64> {
         &self.events
     }
-
-    /// Whether any completion queue reports here.
-    pub fn in_use(&self) -> bool {
-        Arc::strong_count(&self.events) > 1
-    }
 }
 
 /// What a completion queue is made of.
@@ -149,11 +144,6 @@ impl Cq {
     pub fn resize(&self, capacity: u32) -> Result<(), Error> {
         self.0.context.device.check()?;
         Ok(self.0.queue.resize(capacity)?)
-    }
-
-    /// Whether any queue pair or XRC receive queue reports here.
-    pub fn in_use(&self) -> bool {
-        Arc::strong_count(&self.0) > 1
     }
 }
 

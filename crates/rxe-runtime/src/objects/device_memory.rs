@@ -87,11 +87,6 @@ impl DeviceMemory {
         Ok(mr)
     }
 
-    /// Whether any region lies in it.
-    pub fn in_use(&self) -> bool {
-        Arc::strong_count(&self.0) > 1
-    }
-
     fn check(&self, offset: usize, length: usize) -> Result<(), Error> {
         let inside = offset.checked_add(length).is_some_and(|end| end <= self.0.length);
         if inside { Ok(()) } else { Err(Error::DeviceMemoryRange) }

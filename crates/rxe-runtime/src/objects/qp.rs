@@ -60,7 +60,7 @@ pub struct Qp {
     watcher: Arc<Watcher>,
     groups: Mutex<Vec<Gid>>,
     token: u64,
-    /// Kept so that they count as in use.
+    /// Its completion queues and shared receive queue, which it keeps alive.
     queues: (Vec<Arc<CqInner>>, Option<Arc<SrqInner>>),
     domain: Arc<Domain>,
 }

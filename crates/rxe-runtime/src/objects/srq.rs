@@ -118,11 +118,6 @@ impl Srq {
     pub fn number(&self) -> Option<Srqn> {
         self.0.xrc.as_ref().map(|(number, ..)| *number)
     }
-
-    /// Whether any queue pair takes from it.
-    pub fn in_use(&self) -> bool {
-        Arc::strong_count(&self.0) > 1
-    }
 }
 
 impl Drop for SrqInner {
