@@ -32,8 +32,8 @@ crate::debug_with!(Cq: id, capacity);
 
 /// What reports to a completion queue. A completion is taken and settled under one hold of this
 /// lock, so that the ledgers hear of completions in the engine's order.
-#[derive(Default)]
 pub(crate) struct Sources {
+    queue: runtime::Cq,
     pub(crate) ledgers: FxHashMap<u64, Weak<Mutex<Ledger>>>,
     /// For asking why they failed.
     pub(crate) qps: FxHashMap<Qpn, Weak<runtime::Qp>>,
@@ -62,6 +62,16 @@ impl Sources {
     }
 }
 
+/// Nobody can take a completion any more. Each one left behind for a shared receive queue would
+/// hold its buffers, and its place there, for as long as that queue lasts.
+impl Drop for Sources {
+    fn drop(&mut self) {
+        if !self.ledgers.is_empty() {
+            _ = self.queue.poll(usize::MAX, |done| drop(self.settle(&done)));
+        }
+    }
+}
+
 impl Device {
     /// Makes a queue for `capacity` completions, from 1 to 4,194,304.
     pub fn create_cq(&self, capacity: u32) -> Result<Cq> {
@@ -76,7 +86,9 @@ impl Cq {
         let id = ObjectId::new();
         let spec = CqSpec { capacity, channel: Some(&channel.inner), vector: 0, token: id.0 };
         let inner = channel.device.context.create_cq(spec).map_err(Error::runtime)?;
-        Ok(Self { inner, sources: Arc::default(), channel: None, sleepers: 0.into(), id })
+        let (ledgers, qps) = Default::default();
+        let sources = Arc::new(Mutex::new(Sources { queue: inner.clone(), ledgers, qps }));
+        Ok(Self { inner, sources, channel: None, sleepers: 0.into(), id })
     }
 
     /// Its name in events and announcements.

@@ -38,7 +38,8 @@ pub struct CqSpec<'a> {
     pub token: u64,
 }
 
-/// A completion queue.
+/// A completion queue. Clones are the same queue.
+#[derive(Clone)]
 pub struct Cq(pub(super) Arc<CqInner>);
 
 pub(super) struct CqInner {

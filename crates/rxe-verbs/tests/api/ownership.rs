@@ -114,6 +114,22 @@ fn shared_receives_come_back_as_themselves_in_any_order() -> Result<()> {
 }
 
 #[test]
+fn a_shared_receive_gives_up_its_place_when_its_completion_queue_is_dropped() -> Result<()> {
+    let rig = Rig::new()?;
+    let srq = rig.pd.create_srq(1, 1)?;
+    for cq_goes_first in [false, true] {
+        let (cq, sender) = (rig.device.create_cq(1)?, End::new(&rig.pd, QpKind::Rc)?);
+        let qp = rig.pd.qp_builder(QpKind::Rc, &cq).srq(&srq).build()?;
+        let cq = (!cq_goes_first).then_some(cq);
+        connect(&sender.qp, &qp)?;
+        srq.post_receive(0, rig.buffer(&[0]))?;
+        sender.run(Request::send(&[1]))?.check()?;
+        drop((qp, cq));
+    }
+    Ok(srq.post_receive(0, ())?)
+}
+
+#[test]
 fn objects_can_be_dropped_in_any_order_or_leaked_with_work_in_flight() -> Result<()> {
     let mut rng = fastrand::Rng::with_seed(1);
     for round in 0..20 {
