@@ -121,7 +121,9 @@ impl Id {
     }
 
     /// Has the end of the connection flush `qp` and be agreed to at once, whether or not anyone
-    /// takes the event. The ID lets go of `qp` when it is dropped, and no later.
+    /// takes the event. If the end has come already, its event is waiting when this returns.
+    ///
+    /// The ID lets go of `qp` when it is dropped, and no later.
     pub fn flush_at_end(&self, qp: Arc<Qp>) {
         *lock(&self.inbox.flushed_at_end) = Some(qp);
     }

@@ -32,19 +32,20 @@ impl Table {
             event => (id, Event::Remote(event)),
         };
         // A request for a listener that has gone is dropped here, which refuses it.
-        let inbox = lock(&self.inboxes).get(&id).cloned();
-        if let Some(inbox) = inbox {
-            if let (Event::Remote(cm::Event::Disconnected { .. }), Some(qp)) =
-                (&event, &*lock(&inbox.flushed_at_end))
-            {
-                // These fail only if the device has gone, which has flushed everything.
-                _ = qp.context().drain().and_then(|()| fail(Some(qp)));
-                _ = engine
-                    .client()
-                    .tell(protocol::Request::Cm(Request::On(id, Action::Disconnect)));
-            }
-            inbox.push(event);
+        let Some(inbox) = lock(&self.inboxes).get(&id).cloned() else { return };
+        // Held until the event is queued, so that whoever names a queue pair too late finds it.
+        let flushed_at_end = lock(&inbox.flushed_at_end);
+        // A rejection can overtake this end's word that it is ready.
+        let ends = matches!(
+            event,
+            Event::Remote(cm::Event::Disconnected { .. } | cm::Event::Rejected { .. })
+        );
+        if let Some(qp) = flushed_at_end.as_ref().filter(|_| ends) {
+            // These fail only if the device has gone, which has flushed everything.
+            _ = qp.context().drain().and_then(|()| fail(Some(qp)));
+            _ = engine.client().tell(protocol::Request::Cm(Request::On(id, Action::Disconnect)));
         }
+        inbox.push(event);
     }
 
     /// Tells every ID that its device has gone with the daemon, and wakes every reader.

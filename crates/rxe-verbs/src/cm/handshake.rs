@@ -112,7 +112,6 @@ impl Handshake {
         options: &Options,
     ) -> Result<Self> {
         let (local, peer) = addresses(&id)?;
-        id.flush_at_end(Arc::clone(&qp.inner));
         let connection = Connection { id, qp, channel, local, peer, private_data };
         Ok(Self { connection, timeout: options.timeout })
     }
@@ -144,11 +143,17 @@ impl Handshake {
     }
 
     pub fn finish(self, outcome: Result<()>) -> Result<Connection> {
-        match outcome {
-            Ok(()) => Ok(self.connection),
-            Err(error) if error.kind() == ErrorKind::TimedOut => Err(silence(self.connection.peer)),
-            Err(error) => Err(error),
+        let connection = self.connection;
+        outcome.map_err(|error| match error.kind() {
+            ErrorKind::TimedOut => silence(connection.peer),
+            _ => error,
+        })?;
+        // Any sooner, and a flush would fail the handshake with no word of the peer's reason.
+        connection.id.flush_at_end(Arc::clone(&connection.qp.inner));
+        if connection.is_closed() {
+            _ = connection.disconnect();
         }
+        Ok(connection)
     }
 }
 
@@ -177,4 +182,29 @@ pub(super) fn addresses(id: &Id) -> Result<(SocketAddr, SocketAddr)> {
     let Addresses { local, peer, .. } = id.addresses().map_err(Error::runtime)?;
     let local = local.ok_or_else(|| Error::invalid("the identifier has no address"))?;
     Ok((local, peer.unwrap_or(local)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cm::Listener;
+    use crate::{Device, Status};
+
+    /// This is what a peer sends if it is killed just after it has accepted.
+    #[test]
+    fn a_rejection_on_the_heels_of_the_reply_flushes_the_connection() -> Result<()> {
+        let (device, options) = (Device::options().embedded().open()?, Options::default());
+        let (pd, cq) = (device.create_pd()?, device.create_cq(1)?);
+        let (active, passive) = (pd.create_qp(QpKind::Rc, &cq)?, pd.create_qp(QpKind::Rc, &cq)?);
+        active.post_receive(0, ())?;
+        let listener = Listener::bind(&device, "127.0.0.1:0")?;
+        let client = Handshake::connect(active, listener.local_addr(), &options)?;
+        let server = listener.wait(None)?.answer(passive, &options)?;
+        server.connection.id.reject(cm::RejectReason::APPLICATION, &[]).map_err(Error::runtime)?;
+        // Lets both messages arrive first. The outcome must be the same if they do not.
+        std::thread::sleep(Duration::from_millis(50));
+        let _connection = client.wait()?;
+        assert_eq!(cq.wait(Duration::from_secs(20))?.status, Status::Flushed);
+        Ok(())
+    }
 }
