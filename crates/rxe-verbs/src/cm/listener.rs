@@ -58,6 +58,8 @@ impl Listener {
         };
         let event = self.id.absorb(delivery.event, None).map_err(Error::runtime)?;
         let Event::Requested(id) = event else {
+            // The news comes once, and is put back for every other thread and later call.
+            self.id.raise(event);
             return Err(Error::runtime(rxe_runtime::Error::DeviceLost));
         };
         let terms = id.terms().map_err(Error::runtime)?.unwrap_or_default();
@@ -142,5 +144,21 @@ impl ConnectRequest {
             )));
         }
         Handshake::accept(self.id, &self.terms, qp, options)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ErrorKind;
+
+    #[test]
+    fn every_wait_fails_once_the_device_has_been_removed() -> Result<()> {
+        let listener = Listener::bind(&Device::options().embedded().open()?, "127.0.0.1:0")?;
+        listener.id.raise(Event::Remote(rxe_core::cm::Event::DeviceRemoved));
+        for _ in 0..2 {
+            assert_eq!(listener.wait(Duration::ZERO).unwrap_err().kind(), ErrorKind::DeviceLost);
+        }
+        Ok(())
     }
 }
