@@ -154,6 +154,10 @@ impl Event {
 
     /// Both kinds of parameters start with the private data.
     fn keep(&mut self, private_data: Vec<u8>) {
+        // Programs tell that there is none by a null pointer, which an empty vector's is not.
+        if private_data.is_empty() {
+            return;
+        }
         self.private_data = private_data;
         self.c.param.conn.private_data = self.private_data.as_ptr();
         self.c.param.conn.private_data_len = self.private_data.len() as u8;
@@ -218,4 +222,12 @@ extern "C" fn rdma_event_str(event: u32) -> *const c_char {
         c"RDMA_CM_EVENT_TIMEWAIT_EXIT",
     ];
     NAMES.get(event as usize).unwrap_or(&c"UNKNOWN EVENT").as_ptr()
+}
+
+#[test]
+fn an_event_without_private_data_points_to_none() {
+    let mut event = Event::default();
+    event.keep(Vec::new());
+    // SAFETY: the union is zeroed, and `keep` writes only this member.
+    assert!(unsafe { event.c.param.conn.private_data }.is_null());
 }
