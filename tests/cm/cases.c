@@ -227,6 +227,16 @@ static void a_queue_pair_destroyed_behind_the_ids_back_does_no_harm(void)
 	expect(server->channel, RDMA_CM_EVENT_DISCONNECTED);
 }
 
+static void a_listening_endpoint_registers_memory_in_the_domain_that_it_was_given(void)
+{
+	struct rdma_addrinfo *info;
+	struct ibv_pd *pd = ibv_alloc_pd(rdma_get_devices(NULL)[0]);
+	OK(rdma_getaddrinfo(NULL, PORT, &(struct rdma_addrinfo){ .ai_flags = RAI_PASSIVE }, &info));
+	OK(rdma_create_ep(&listener, info, pd, NULL));
+	struct ibv_mr *mr = rdma_reg_msgs(listener, buffer, sizeof buffer);
+	CHECK(mr && mr->pd == pd);
+}
+
 static void *read_event(void *channel)
 {
 	struct rdma_cm_event *event;
@@ -298,6 +308,7 @@ static const struct {
 	CASE(a_send_completes_before_its_receiver_is_heard_to_disconnect),
 	CASE(a_program_can_drive_its_own_queue_pair_into_a_shared_receive_queue),
 	CASE(a_queue_pair_destroyed_behind_the_ids_back_does_no_harm),
+	CASE(a_listening_endpoint_registers_memory_in_the_domain_that_it_was_given),
 	CASE(a_thread_that_waits_for_an_event_can_be_cancelled),
 	CASE(destroying_an_id_waits_until_its_events_are_acknowledged),
 	CASE(a_forked_child_starts_clean_and_leaves_its_parents_connection_alone),

@@ -33,6 +33,9 @@ unsafe extern "C" fn rdma_create_ep(
         attr.iter_mut().for_each(|attr| attr.qp_type = info.ai_qp_type);
         if info.ai_flags & RAI_PASSIVE != 0 {
             id.bind(required(source, "ai_src_addr")?)?;
+            if !pd.is_null() {
+                field!(id.c => pd = pd);
+            }
             id.held().template = attr.map(|attr| Visible::new((pd, *attr)));
         } else {
             id.resolve_address(source, required(peer, "ai_dst_addr")?)?;
