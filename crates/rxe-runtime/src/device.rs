@@ -43,6 +43,12 @@ pub(crate) struct Tables {
     xrc_queues: HashMap<Srqn, XrcQueue>,
 }
 
+/// The shard for a new thread domain. Shard 0 is left to the queue pairs that have none.
+pub fn next_thread_shard() -> usize {
+    static NEXT: AtomicUsize = AtomicUsize::new(0);
+    1 + NEXT.fetch_add(1, Relaxed) % (MAX_SHARDS - 1)
+}
+
 /// A number that a peer cannot work out from earlier ones.
 pub(crate) fn random() -> u64 {
     static COUNT: AtomicU64 = AtomicU64::new(0);

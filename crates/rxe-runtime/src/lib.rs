@@ -18,7 +18,7 @@ mod objects;
 mod process;
 mod sys;
 
-pub use device::{MAX_KEYS, MAX_SHARDS};
+pub use device::{MAX_KEYS, MAX_SHARDS, next_thread_shard};
 pub use driver::now;
 pub use engine::Engine;
 pub use error::Error;

@@ -1,11 +1,9 @@
 //! Open devices.
 
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use rxe_runtime::{Context, MAX_SHARDS};
+use rxe_runtime::Context;
 
 use crate::event::{self, Deadline};
 use crate::{DeviceOptions, Error, Event, Gid, Mtu, Result};
@@ -64,9 +62,7 @@ impl Device {
 
     /// Makes a thread domain.
     pub fn create_thread_domain(&self) -> ThreadDomain {
-        static NEXT: AtomicUsize = AtomicUsize::new(0);
-        // Shard 0 is for the queue pairs that have no domain.
-        ThreadDomain { shard: 1 + NEXT.fetch_add(1, Relaxed) % (MAX_SHARDS - 1) }
+        ThreadDomain { shard: rxe_runtime::next_thread_shard() }
     }
 }
 

@@ -2,8 +2,6 @@
 
 use std::ffi::c_int;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 
 use super::Context;
 use crate::call;
@@ -72,10 +70,9 @@ pub extern "C" fn alloc_td(
     context: Handle<Context>,
     attributes: Option<&ibv_td_init_attr>,
 ) -> Handle<Td> {
-    static NEXT_SHARD: AtomicUsize = AtomicUsize::new(0);
     call::null("ibv_alloc_td", || {
         offered(required(attributes, "init_attr")?.comp_mask, 0_u32)?;
-        let (c, shard) = (Visible::new(ibv_td { context }), NEXT_SHARD.fetch_add(1, Relaxed));
+        let (c, shard) = (Visible::new(ibv_td { context }), rxe_runtime::next_thread_shard());
         Ok(Handle::new(Td { c, shard, context: context.share()? }))
     })
 }
