@@ -13,7 +13,8 @@ use crate::{
 impl Cq {
     /// As [`wait`](Self::wait), for a task. Cancelling it loses no completion.
     ///
-    /// This and the other `_async` methods need the feature `tokio`, and a runtime with I/O.
+    /// This and the other `_async` methods need the feature `tokio`, and a runtime with I/O. One
+    /// that is given a [timeout](Options::timeout) needs its timers too.
     ///
     /// ```
     #[doc = include_str!("../examples/echo_tokio.rs")]

@@ -31,6 +31,8 @@ impl Qp {
 
     /// Adds requests to the send queue, so that they can share system calls. It stops at the first
     /// that is refused; pass an iterator by reference to keep the rest.
+    ///
+    /// None need start before this returns, so the iterator must not wait for their completions.
     #[inline]
     pub fn post_all<'a>(
         &self,
