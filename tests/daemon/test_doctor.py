@@ -1,10 +1,11 @@
 """Each diagnosis of `rxe doctor`, with the fault set up for it."""
 
 import json
+import signal
 
 import pytest
 
-from harness import rxe, start_daemon, wait_until
+from harness import rxe, rxe_run, start_daemon, wait_for_listener, wait_until
 
 from .scripts import python, start_script
 
@@ -37,6 +38,17 @@ def test_a_healthy_path_gets_a_clean_bill(served, family):
     report = here.run(*rxe("doctor", getattr(peer, family))).stdout
     assert "answers on UDP port 4791" in report and "the path carries MTU 1024" in report
     assert "PROBLEM" not in report and "\x1b" not in report
+
+
+def test_a_distant_peer_that_is_connected_already_is_not_taken_for_a_firewall(pair):
+    here, peer = pair
+    start_daemon(here)
+    start_daemon(peer, env={"RXE_FAULT": "delay=100ms"})
+    wait_for_listener(peer, peer.start(*rxe_run("rping", "-s", "-a", peer.ipv4)))
+    client = here.start(*rxe_run("rping", "-c", "-v", "-a", peer.ipv4))
+    client.wait_for_output("ping data")
+    client.send_signal(signal.SIGSTOP)
+    assert examine(here, peer.ipv4)["peer"].startswith("ok")
 
 
 def test_a_missing_daemon_is_found_and_the_peer_is_checked_all_the_same(pair):

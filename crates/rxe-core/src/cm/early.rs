@@ -17,6 +17,10 @@ const CAPACITY: usize = 256;
 impl Manager {
     /// Keeps a request that found no listener, if one is likely to come. Returns whether it did.
     pub(super) fn keep_early(&mut self, arrival: &Arrival, service: u64) -> bool {
+        // Nothing can listen on port 0, and `rxe doctor` counts on a prompt refusal.
+        if service as u16 == 0 {
+            return false;
+        }
         let peer = arrival.route.destination;
         let mut connections =
             self.shared.by_peer_qp.range((peer, Qpn::new(0))..=(peer, Qpn::MULTICAST));

@@ -27,6 +27,15 @@ fn a_request_that_is_just_ahead_of_its_listener_waits_for_it() {
 }
 
 #[test]
+fn a_request_for_port_zero_never_waits() {
+    let mut pair = Pair::new(1);
+    pair.establish(10);
+    pair.connect_to(0, offer(1)).unwrap();
+    pair.deliver();
+    assert_eq!(pair.rejection(CLIENT), RejectReason::NO_LISTENER);
+}
+
+#[test]
 fn claims_on_a_port_conflict_where_their_addresses_overlap() {
     let v6_only = Binding { v6_only: true, ..binding("[::]:1") };
     for (first, second, free) in [
