@@ -88,6 +88,7 @@ impl IndexMut<ClientId> for Clients {
 pub(super) struct Outbox {
     frames: VecDeque<Frame>,
     backlog: usize,
+    overflowed: bool,
     /// Wakes the connection's task when a frame is queued.
     pub(super) wake: Rc<Notify>,
 }
@@ -100,10 +101,11 @@ struct Frame {
 
 impl Outbox {
     pub(super) fn push(&mut self, bytes: Bytes, descriptors: Vec<OwnedFd>) {
-        if !self.has_overflowed() {
+        if !self.overflowed {
             // Descriptors are scarcer than memory, so they count as a lot of it.
             let cost = size_of::<Frame>() + bytes.len() + descriptors.len() * PAUSE_BACKLOG / 16;
             self.backlog += cost;
+            self.overflowed = self.backlog > MAX_BACKLOG;
             self.frames.push_back(Frame { bytes, descriptors, cost });
             self.wake.notify_one();
         }
@@ -117,9 +119,9 @@ impl Outbox {
         self.backlog > PAUSE_BACKLOG
     }
 
-    /// Whether frames are being lost, in which case the connection must end.
+    /// Whether frames may have been lost, in which case the connection must end.
     pub(super) fn has_overflowed(&self) -> bool {
-        self.backlog > MAX_BACKLOG
+        self.overflowed
     }
 
     /// Sends until nothing is left or the socket would block.
@@ -137,5 +139,23 @@ impl Outbox {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::AsFd;
+    use std::os::unix::net::UnixStream;
+
+    use super::*;
+
+    #[test]
+    fn a_client_that_missed_a_frame_cannot_catch_up() {
+        let (socket, _client) = UnixStream::pair().unwrap();
+        socket.set_nonblocking(true).unwrap();
+        let (mut outbox, frame) = (Outbox::default(), Bytes::from(vec![0; 1024]));
+        (0..MAX_BACKLOG / frame.len()).for_each(|_| outbox.push(frame.clone(), Vec::new()));
+        outbox.flush(socket.as_fd()).unwrap_err();
+        assert!(outbox.backlog < MAX_BACKLOG && outbox.has_overflowed());
     }
 }
