@@ -115,3 +115,11 @@ def test_a_c_program_links_to_the_libraries_with_the_system_headers(host):
     move_data(host, rxe)
     variables = host.run(rxe, "env", "--plain", "--directory", host.directory / "rxe").stdout
     run_linked_program(host, re.search(r"^LD_LIBRARY_PATH=(.*)", variables, re.M)[1])
+
+
+@pytest.mark.parametrize("umask", ["000", "077"])
+def test_others_can_read_but_not_write_unpacked_libraries_whatever_the_umask(host, umask):
+    command = (binary("rxe"), "env", "--directory", "shared")
+    host.run("sh", "-c", f'umask {umask}; exec "$@"', "sh", *command)
+    modes = host.run("find", "shared", "!", "-type", "l", "-printf", "%y%m ").stdout
+    assert set(modes.split()) == {"d755", "f644"}

@@ -6,6 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, symlink};
 use std::path::{self, Path, PathBuf};
 use std::{env, io};
 
+use nix::sys::stat::{Mode, umask};
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::geteuid;
 
@@ -43,8 +44,9 @@ impl Store {
         )))
     }
 
-    /// A directory of the user's choosing, which others may read.
+    /// A directory of the user's choosing, which others may read but not write. It sets the umask.
     pub fn at(root: &Path) -> io::Result<Self> {
+        umask(Mode::S_IWGRP | Mode::S_IWOTH);
         Self::open(root, 0o755)
     }
 
