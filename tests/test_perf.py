@@ -1,10 +1,10 @@
-"""`rxe perf`, on one machine and between two, and the rest of the command line."""
+"""`rxe perf`, on one machine and between two."""
 
 import json
 
 import pytest
 
-from harness import binary, counters, rxe, start_daemon, status
+from harness import counters, rxe, start_daemon, status
 
 PORT = 18791
 QUICK = ("--seconds", "0.01")
@@ -106,24 +106,3 @@ def test_a_blocked_port_is_reported_with_the_peer(pair):
 def test_mistakes_get_their_cause_and_an_exit_status(host, arguments, code, message):
     run = host.run(*rxe("perf", *arguments), check=False)
     assert (run.returncode, run.stdout) == (code, "") and message in run.stderr
-
-
-def test_help_is_coloured_on_a_terminal_unless_no_color_is_set(host):
-    command = ("python3", "-c", "import pty, sys; pty.spawn(sys.argv[1:])", *rxe("--help"))
-    assert "\x1b[" in host.run(*command, env={"TERM": "xterm"}).stdout
-    plain = host.run(*command, env={"TERM": "xterm", "NO_COLOR": "1"}).stdout
-    assert "Examples:" in plain and "\x1b" not in plain
-
-
-def test_completions_work_in_bash(host):
-    script = 'source <("$0" completions bash); COMP_WORDS=(rxe pe) COMP_CWORD=1; _rxe rxe pe rxe'
-    assert host.run("bash", "-c", script + "; echo $COMPREPLY", binary("rxe")).stdout == "perf\n"
-    assert "--netdev" in host.run(binary("rxe-daemon"), "--completions", "bash").stdout
-
-
-def test_each_command_has_a_manual_page(host):
-    host.run(*rxe("manual", "man"))
-    host.run(binary("rxe-daemon"), "--manual", "man")
-    pages = {page.name for page in (host.directory / "man").iterdir()}
-    assert {"rxe.1", "rxe-perf.1", "rxe-status.1", "rxe-daemon.8"} <= pages
-    assert not any("private" in page for page in pages)

@@ -6,6 +6,7 @@ mod perf;
 mod private;
 mod run;
 
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -50,4 +51,9 @@ fn main() -> ExitCode {
         Command::Operate(command) => command.run(),
         Command::Manual(command) => command.run(Cli::command()),
     }
+}
+
+/// Writes a line to standard error. Unlike `eprintln!`, it does not panic if that fails.
+fn say(line: std::fmt::Arguments<'_>) {
+    _ = writeln!(io::stderr(), "{line}");
 }

@@ -7,6 +7,8 @@ use std::process::ExitCode;
 use clap::Subcommand;
 use clap_complete::Shell;
 
+use crate::say;
+
 #[derive(Subcommand)]
 pub enum Command {
     /// Print a completion script for a shell
@@ -31,11 +33,11 @@ impl Command {
         };
         match (written, self) {
             (Err(error), Self::Manual { directory }) => {
-                _ = writeln!(io::stderr(), "rxe: cannot write to {directory:?}: {error}");
+                say(format_args!("rxe: cannot write to {directory:?}: {error}"));
                 ExitCode::FAILURE
             }
             (Err(error), _) if error.kind() != io::ErrorKind::BrokenPipe => {
-                _ = writeln!(io::stderr(), "rxe: cannot write the output: {error}");
+                say(format_args!("rxe: cannot write the output: {error}"));
                 ExitCode::FAILURE
             }
             _ => ExitCode::SUCCESS,

@@ -41,7 +41,7 @@ fn report(error: &Error) -> ExitCode {
     if matches!(error, Error::Io { source, .. } if source.kind() == ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
-    let _ = writeln!(io::stderr(), "rxe: {error}");
+    crate::say(format_args!("rxe: {error}"));
     if matches!(error, Error::NoDaemon(_)) { NO_DAEMON.into() } else { ExitCode::FAILURE }
 }
 

@@ -8,7 +8,7 @@ mod report;
 mod server;
 mod verify;
 
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -19,6 +19,7 @@ use socket2::{Domain, Socket, Type};
 
 use self::link::Link;
 use self::report::Report;
+use crate::say;
 
 /// The longest message that either end agrees to.
 const MAX_SIZE: usize = 64 << 20;
@@ -164,10 +165,6 @@ fn listen(address: Option<IpAddr>, port: u16) -> Result<Report> {
             Err(error) => say(format_args!("Ignoring {}: {error}", peer.ip().to_canonical())),
         }
     }
-}
-
-fn say(line: std::fmt::Arguments<'_>) {
-    _ = writeln!(io::stderr(), "{line}");
 }
 
 fn size(text: &str) -> Result<usize, &'static str> {

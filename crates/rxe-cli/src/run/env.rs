@@ -8,6 +8,7 @@ use std::process::ExitCode;
 use rxe_control::Client;
 
 use super::store::Store;
+use crate::say;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -30,7 +31,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> ExitCode {
     if let Err(error) = print(args) {
-        eprintln!("rxe: {error}");
+        say(format_args!("rxe: {error}"));
         return ExitCode::FAILURE;
     }
     ExitCode::SUCCESS
@@ -41,7 +42,7 @@ fn print(args: &Args) -> io::Result<()> {
     let devices = match Client::connect(|_| {}).and_then(|client| client.devices()) {
         Ok(devices) => devices,
         Err(error) => {
-            eprintln!("rxe: programs will find no device yet: {error}");
+            say(format_args!("rxe: programs will find no device yet: {error}"));
             Vec::new()
         }
     };

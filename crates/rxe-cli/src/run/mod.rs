@@ -18,6 +18,7 @@ use rxe_control::DeviceInfo;
 use rxe_net::{Capture, Faults, Settings};
 
 use self::store::Store;
+use crate::say;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -60,7 +61,7 @@ pub fn run(args: &Args) -> ExitCode {
             (status, format!("cannot run {}: {error}", command.get_program().display()))
         }
     };
-    eprintln!("rxe: {error}");
+    say(format_args!("rxe: {error}"));
     ExitCode::from(status)
 }
 
