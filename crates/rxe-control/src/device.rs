@@ -41,6 +41,11 @@ impl DeviceInfo {
         u64::from_be_bytes([a ^ 0x02, b, c, 0xff, 0xfe, d, e, f])
     }
 
+    /// The GUID as sysfs and `ibv_devinfo` write it.
+    pub fn guid_text(&self) -> String {
+        [48, 32, 16, 0].map(|shift| format!("{:04x}", (self.guid() >> shift) as u16)).join(":")
+    }
+
     /// What stands for its node under `/dev/infiniband`, for programs that look there.
     pub fn verbs_node(&self) -> String {
         format!("uverbs{}", self.id.0)

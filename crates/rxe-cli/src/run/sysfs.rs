@@ -40,7 +40,6 @@ pub fn generate(store: &Store, devices: &[DeviceInfo]) -> io::Result<PathBuf> {
 fn describe(device: &DeviceInfo) -> Vec<(String, Entry)> {
     let DeviceInfo { name, netdev, .. } = device;
     let node = device.verbs_node();
-    let guid = [48, 32, 16, 0].map(|shift| format!("{:04x}", (device.guid() >> shift) as u16));
     let path = |file: &str| format!("sys/class/infiniband/{name}/{file}");
     let file = |file: &str, text: &str| (path(file), Entry::File(text.to_owned()));
     let mut entries = vec![
@@ -50,8 +49,8 @@ fn describe(device: &DeviceInfo) -> Vec<(String, Entry)> {
         (path(&format!("device/net/{netdev}")), Entry::Link(format!("/sys/class/net/{netdev}"))),
         file("device/numa_node", "-1"),
         file("node_type", "1: CA"),
-        file("node_guid", &guid.join(":")),
-        file("sys_image_guid", &guid.join(":")),
+        file("node_guid", &device.guid_text()),
+        file("sys_image_guid", &device.guid_text()),
         file("parent", netdev),
         file("ports/1/link_layer", "Ethernet"),
         file("ports/1/pkeys/0", "0xffff"),

@@ -25,14 +25,6 @@ impl Client {
     pub fn connect(on_notice: impl FnMut(Notice) + Send + 'static) -> Result<Self, Error> {
         Admitted::find()?.start(on_notice)
     }
-
-    /// Connects to the daemon at `address`.
-    pub fn connect_to(
-        address: &Address,
-        on_notice: impl FnMut(Notice) + Send + 'static,
-    ) -> Result<Self, Error> {
-        Admitted::at(address)?.start(on_notice)
-    }
 }
 
 impl Admitted {

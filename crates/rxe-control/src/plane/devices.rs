@@ -24,7 +24,7 @@ impl Plane {
             return Ok(device.clone());
         }
         match (self.mode, netdev) {
-            (Mode::Service, _) => Err(Refusal::NotOffered(Escaped(&interface.name).to_string())),
+            (Mode::Service, _) => Err(Refusal::NotOffered(interface.name)),
             (_, Some(_)) => self.open_device(None, &interface, ROCE_PORT),
             (Mode::Embedded, None) => self.open_device(None, &interface, 0),
             (Mode::Private, None) => self

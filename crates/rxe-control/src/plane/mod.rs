@@ -49,7 +49,6 @@ pub const MAX_CLIENTS_PER_USER: usize = 2048;
 pub const MAX_SHARDS_PER_CLIENT: usize = 256;
 /// The most of a device's receive sockets that go to one user other than root and the daemon's.
 pub const MAX_SHARDS_PER_GUEST: usize = 512;
-pub use crate::protocol::MAX_GROUPS_PER_SHARD;
 /// The most unread bytes kept for a client. Past that it is disconnected.
 pub const MAX_BACKLOG: usize = 32 << 20;
 /// How long a private daemon stays with no clients.

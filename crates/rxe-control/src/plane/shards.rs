@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 use rxe_core::{Gid, Slot};
 use rxe_net::steering::Group;
 
+use super::MAX_SHARDS_PER_GUEST;
 use super::clients::ClientId;
-use super::{MAX_GROUPS_PER_SHARD, MAX_SHARDS_PER_GUEST};
+use crate::protocol::MAX_GROUPS_PER_SHARD;
 use crate::stats::StatsReader;
 use crate::status::Totals;
 use crate::{Refusal, identity};

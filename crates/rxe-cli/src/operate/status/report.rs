@@ -129,14 +129,13 @@ impl From<&DeviceInfo> for Device {
         let entries = info.gids.iter().enumerate();
         let gids =
             entries.filter_map(|(index, gid)| Some(GidEntry { index, address: (*gid)?.ip() }));
-        let guid = [48, 32, 16, 0].map(|shift| format!("{:04x}", (info.guid() >> shift) as u16));
         Self {
             name: info.name.clone(),
             netdev: info.netdev.clone(),
             state: if info.up { "ACTIVE" } else { "DOWN" },
             mtu: info.mtu().bytes(),
             link_mtu: info.link_mtu,
-            guid: guid.join(":"),
+            guid: info.guid_text(),
             udp_port: info.udp_port,
             socket_buffer: info.socket_buffer,
             gids: gids.collect(),
