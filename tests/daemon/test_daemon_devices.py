@@ -91,6 +91,13 @@ def test_watching_shows_rates_and_ends_when_the_daemon_does(host):
     assert "the rxe daemon has gone" in only_line(watch.wait(check=False))
 
 
+def test_watching_as_json_has_rates_from_the_second_report_on(host):
+    start_daemon(host)
+    watch = host.start(*rxe("status", "--json", "--watch", "0.05"))
+    first, second = map(json.loads, watch.wait_for_output(r"^(.+)\n(.+)\n").groups())
+    assert "rates" not in first and second["rates"].keys() == second["counters"].keys()
+
+
 def test_metrics_are_served_on_loopback_even_beside_an_idle_connection(host):
     start_daemon(host, "--metrics")
     assert "127.0.0.1:9791" in host.query("ss", "-Hltn")
