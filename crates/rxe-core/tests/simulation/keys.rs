@@ -179,12 +179,17 @@ fn a_bind_or_invalidation_that_breaks_a_rule_fails() {
 
 #[test]
 fn a_window_that_outlives_its_queue_pair_stops_working_and_can_be_freed() {
-    let (mut world, _, b) = World::pair(Spec::RC, attributes());
+    let (mut world, a, b) = World::pair(Spec::RC, attributes());
     let (handle, rkey) = world.hosts[1].window(WindowKind::Type2);
     let (bind, inside) = window(&mut world, WindowKind::Type2, &b.memory);
     assert_eq!(outcome(&mut world, &b, Work::Bind(Bind { rkey, ..bind }), 0), Success);
+    let through_window = write(Remote { rkey, ..inside });
+    assert_eq!(outcome(&mut world, &a, through_window, 1), Success);
     world.destroy(&b);
-    assert_eq!(attempt(&mut world, write(Remote { rkey, ..inside }), 1), RemoteAccess);
+    // Any other queue pair was refused all along. This one has the same number and the same peer.
+    let successor = world.successor(&b);
+    world.connect(&successor, &a, Attributes { receive_psn: psn(1), ..attributes() });
+    assert_eq!(outcome(&mut world, &a, through_window, 1), RemoteAccess);
     handle.unbind(world.hosts[1].shard.keys_mut());
     assert!(!b.memory.region.has_windows());
 }

@@ -121,12 +121,14 @@ fn empty_messages_take_one_psn_each_check_no_key_and_can_be_resent() {
 }
 
 #[test]
-fn an_empty_buffer_in_a_list_is_skipped_whatever_its_key() {
+fn an_empty_buffer_in_a_list_is_skipped_whatever_its_key_and_in_a_resend() {
     let (mut world, a, b) = World::pair(Spec::RC, attributes());
     let data = a.memory.scribble(0, 3000);
     let list = |end: &End| [end.memory.sge(0, 1000), Sge::default(), end.memory.sge(1000, 2000)];
     b.qp.post_receive(0, &list(&b)).unwrap();
+    world.network.lose(1, |headers| headers.opcode.0 == SEND_FIRST);
     a.submit(request(0, SEND), &list(&a));
     world.settle();
+    assert_eq!(world.count(0, Counter::Resends), 1);
     assert!(b.received() == all(1, Success) && b.memory.read(0, 3000) == data);
 }

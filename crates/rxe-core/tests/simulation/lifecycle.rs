@@ -1,8 +1,10 @@
 //! Creating, changing and destroying things while packets and timers are in flight.
 
 use std::collections::BTreeSet;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
+use rxe_core::cm::{Binding, Manager, PortSpace};
 use rxe_core::limits::QPS_PER_SHARD;
 use rxe_core::qp::{QpConfig, SendCapacity};
 use rxe_core::shard::CreateError;
@@ -64,7 +66,7 @@ fn timers_of_a_destroyed_or_reset_queue_pair_do_nothing_to_its_successor() {
         if destroy {
             script.world.destroy(&script.end);
             assert_eq!(script.world.hosts[0].shard.deadline(), Time::NEVER);
-            script.end = script.world.end(0, Spec::RC);
+            script.end = script.world.successor(&script.end);
         } else {
             script.world.move_to(&script.end, State::Reset);
         }
@@ -169,6 +171,19 @@ fn queue_pair_numbers_are_random_and_not_reused_soon() {
     let steps: BTreeSet<_> =
         numbers.windows(2).map(|pair| pair[1].get().wrapping_sub(pair[0].get())).collect();
     assert!(steps.len() > 2000);
+}
+
+#[test]
+fn connection_ids_are_random() {
+    let draw = |seed| {
+        let (mut manager, address) = (Manager::new(seed), SocketAddr::from(([192, 0, 2, 1], 0)));
+        let binding = || Binding { space: PortSpace::Tcp, address, reuse: false, v6_only: false };
+        (0..100).map(|_| manager.bind(binding()).unwrap().0.0).collect::<Vec<u32>>()
+    };
+    let (ids, others) = (draw(1), draw(2));
+    assert!(ids.iter().all(|id| !others.contains(id)));
+    let steps: BTreeSet<_> = ids.windows(2).map(|pair| pair[1].wrapping_sub(pair[0])).collect();
+    assert_eq!(steps.len(), ids.len() - 1);
 }
 
 #[test]

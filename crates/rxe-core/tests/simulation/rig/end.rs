@@ -248,6 +248,18 @@ impl World {
         self.hosts[end.host].shard.destroy_qp(end.qp.qpn(), &mut self.network);
     }
 
+    /// Makes and destroys ends until one has the number of `gone`, which has been destroyed.
+    pub fn successor(&mut self, gone: &End) -> End {
+        let spec = Spec { depth: 1, cq_entries: 1, memory: 8, ..Spec::of(gone.qp.kind()) };
+        loop {
+            let end = self.end(gone.host, spec.clone());
+            if end.qp.qpn() == gone.qp.qpn() {
+                return end;
+            }
+            self.destroy(&end);
+        }
+    }
+
     /// How `from` names the datagram queue pair `to`.
     pub fn datagram_target(&self, from: &End, to: &End) -> Target {
         Target::Datagram {

@@ -57,7 +57,6 @@ impl Datagram {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Seen {
     pub time: Time,
-    pub from: Gid,
     pub headers: Headers,
     pub payload: Vec<u8>,
     pub bytes: Vec<u8>,
@@ -123,7 +122,7 @@ impl Network {
             Packet::parse(&datagram.bytes).expect("the engine sends only valid packets");
         if let Some(trace) = &mut self.trace {
             let (payload, bytes) = (payload.to_vec(), datagram.bytes.clone());
-            trace.push(Seen { time: self.now, from: route.source, headers, payload, bytes });
+            trace.push(Seen { time: self.now, headers, payload, bytes });
         }
         let cut = |(host, when): &(Gid, Range<Time>)| {
             [route.source, route.destination].contains(host) && when.contains(&self.now)
