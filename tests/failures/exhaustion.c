@@ -89,19 +89,68 @@ static int exhaust(void *(*make)(struct end *), int (*destroy)(void *), int most
 	return count;
 }
 
-CASE(queues_that_outgrow_the_address_space_get_enomem)
+static void limit_address_space(rlim_t spare)
 {
-	struct traffic *traffic = start_traffic();
 	unsigned long pages;
 	FILE *usage = fopen("/proc/self/statm", "r");
 	CHECK(usage && fscanf(usage, "%lu", &pages) == 1);
-	rlim_t limit = pages * sysconf(_SC_PAGESIZE) + (256 << 20);
+	rlim_t limit = pages * sysconf(_SC_PAGESIZE) + spare;
 	CHECK(!setrlimit(RLIMIT_AS, &(struct rlimit){ limit, limit }));
+}
+
+CASE(queues_that_outgrow_the_address_space_get_enomem)
+{
+	struct traffic *traffic = start_traffic();
+	limit_address_space(256 << 20);
 	depth = 1 << 16;
 	exhaust(make_cq, destroy_cq, 1000, NULL);
 	exhaust(make_srq, destroy_srq, 1000, NULL);
 	exhaust(make_qp, destroy_qp, 1000, NULL);
 	stop_traffic(traffic);
+}
+
+static void send_nothing(struct end *from)
+{
+	CHECK(!post(from, IBV_WR_SEND, buffer_of(from, 0), NULL, 0));
+	CHECK(completion(from->cq).status == IBV_WC_SUCCESS);
+}
+
+CASE(a_resize_that_finds_no_memory_leaves_a_wrapped_queue_as_it_was)
+{
+	enum { RECEIVES = 4 };
+	struct end a = {}, b = open_end();
+	struct ibv_device_attr most;
+	CHECK(!ibv_query_device(b.context, &most));
+	struct ibv_qp_init_attr_ex attributes = rc_attributes(&b);
+	struct ibv_srq_init_attr shape = { .attr = { RECEIVES, most.max_srq_sge, 0 } };
+	struct ibv_srq *srq = attributes.srq = ibv_create_srq(b.pd, &shape);
+	create_qp(&b, attributes);
+	connect_ends(&a, &b);
+
+	/* Both queues are left one entry short of their ends, and then filled across them. */
+	int entries = b.cq->cqe;
+	for (int i = 1; i < entries; i++)
+		send_checked(&a, &b, i);
+	for (uint64_t id = 0; id < RECEIVES; id++) {
+		struct ibv_recv_wr *bad, receive = { .wr_id = id };
+		CHECK(!ibv_post_srq_recv(srq, &receive, &bad));
+	}
+	for (int i = 0; i < RECEIVES / 2; i++)
+		send_nothing(&a);
+
+	limit_address_space(16 << 20);
+	struct ibv_srq_attr size = { .max_wr = most.max_srq_wr };
+	CHECK(ibv_modify_srq(srq, &size, IBV_SRQ_MAX_WR) == ENOMEM);
+	CHECK(ibv_resize_cq(b.cq, most.max_cqe) == ENOMEM);
+	CHECK(!ibv_query_srq(srq, &size) && size.max_wr == RECEIVES && b.cq->cqe == entries);
+
+	for (int i = 0; i < RECEIVES / 2; i++)
+		send_nothing(&a);
+	for (uint64_t id = 0; id < RECEIVES; id++) {
+		struct ibv_wc wc = completion(b.cq);
+		CHECK(wc.status == IBV_WC_SUCCESS && wc.wr_id == id);
+	}
+	send_checked(&a, &b, 'x');
 }
 
 static void make_one_of_each(void *unused)

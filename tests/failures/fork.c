@@ -1,6 +1,5 @@
 /* Children that are forked while the parent's threads are inside the library. */
 #include <poll.h>
-#include <rdma/rdma_cma.h>
 
 #include "support.h"
 

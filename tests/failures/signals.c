@@ -1,13 +1,5 @@
 /* Signals that arrive during calls, and signals that are meant for the application alone. */
-#include <arpa/inet.h>
-#include <rdma/rdma_cma.h>
-
 #include "support.h"
-
-/* Only the calls that wait for an event may be interrupted, and then they are simply repeated. */
-#define AWAIT(call) \
-	while (call) \
-		CHECK(errno == EINTR)
 
 static atomic_uint ticks;
 
@@ -49,39 +41,14 @@ CASE(a_fast_timer_loses_no_verbs_event_and_breaks_no_command)
 	CHECK(ticks > 0);
 }
 
-static struct rdma_cm_id *await_cm_event(struct rdma_cm_id *id, enum rdma_cm_event_type type)
-{
-	struct rdma_cm_event *event;
-	AWAIT(rdma_get_cm_event(id->channel, &event));
-	CHECK(event->event == type);
-	id = event->id;
-	CHECK(!rdma_ack_cm_event(event));
-	return id;
-}
-
-static struct rdma_cm_id *with_qp(struct rdma_cm_id *id)
-{
-	struct ibv_qp_init_attr attr = { .cap = { 1, 1, 1, 1, 0 }, .qp_type = IBV_QPT_RC };
-	CHECK(!rdma_create_qp(id, NULL, &attr));
-	return id;
-}
-
 CASE(a_fast_timer_loses_no_connection_event)
 {
-	struct sockaddr_in loopback = { AF_INET, htons(7471), { htonl(INADDR_LOOPBACK) }, {} };
-	struct rdma_cm_id *listener, *ids[2];
 	start_ticking(tick);
-	struct rdma_event_channel *passive = rdma_create_event_channel();
+	struct rdma_cm_id *listener = start_listening(), *ids[2];
 	struct rdma_event_channel *active = rdma_create_event_channel();
-	CHECK(passive && active && !rdma_create_id(passive, &listener, NULL, RDMA_PS_TCP));
-	CHECK(!rdma_bind_addr(listener, (void *)&loopback) && !rdma_listen(listener, 1));
+
 	for (int round = 0; round < 30; round++) {
-		CHECK(!rdma_create_id(active, &ids[0], NULL, RDMA_PS_TCP));
-		CHECK(!rdma_resolve_addr(ids[0], NULL, (void *)&loopback, 2000));
-		await_cm_event(ids[0], RDMA_CM_EVENT_ADDR_RESOLVED);
-		CHECK(!rdma_resolve_route(ids[0], 2000));
-		await_cm_event(ids[0], RDMA_CM_EVENT_ROUTE_RESOLVED);
-		CHECK(!rdma_connect(with_qp(ids[0]), NULL));
+		ids[0] = start_connecting(active);
 		ids[1] = await_cm_event(listener, RDMA_CM_EVENT_CONNECT_REQUEST);
 		CHECK(!rdma_accept(with_qp(ids[1]), NULL));
 		for (int i = 0; i < 2; i++)

@@ -1,5 +1,6 @@
 #include "support.h"
 
+#include <arpa/inet.h>
 #include <sys/time.h>
 #include <time.h>
 
@@ -76,6 +77,55 @@ void close_end(struct end *end)
 void move_to(struct ibv_qp *qp, enum ibv_qp_state state)
 {
 	CHECK(!ibv_modify_qp(qp, &(struct ibv_qp_attr){ .qp_state = state }, IBV_QP_STATE));
+}
+
+struct sockaddr *meeting_place(void)
+{
+	static struct sockaddr_in address;
+	address = (struct sockaddr_in){ AF_INET, htons(7471), { htonl(INADDR_LOOPBACK) }, {} };
+	return (struct sockaddr *)&address;
+}
+
+struct rdma_cm_id *start_listening(void)
+{
+	struct rdma_cm_id *id = new_id(rdma_create_event_channel(), RDMA_PS_TCP);
+	CHECK(!rdma_bind_addr(id, meeting_place()) && !rdma_listen(id, 1));
+	return id;
+}
+
+struct rdma_cm_id *start_connecting(struct rdma_event_channel *channel)
+{
+	struct rdma_cm_id *id = new_id(channel, RDMA_PS_TCP);
+	CHECK(!rdma_resolve_addr(id, NULL, meeting_place(), 2000));
+	await_cm_event(id, RDMA_CM_EVENT_ADDR_RESOLVED);
+	CHECK(!rdma_resolve_route(id, 2000));
+	await_cm_event(id, RDMA_CM_EVENT_ROUTE_RESOLVED);
+	CHECK(!rdma_connect(with_qp(id), NULL));
+	return id;
+}
+
+struct rdma_cm_id *new_id(struct rdma_event_channel *channel, enum rdma_port_space space)
+{
+	struct rdma_cm_id *id;
+	CHECK(channel && !rdma_create_id(channel, &id, NULL, space));
+	return id;
+}
+
+struct rdma_cm_id *await_cm_event(struct rdma_cm_id *id, enum rdma_cm_event_type type)
+{
+	struct rdma_cm_event *event;
+	AWAIT(rdma_get_cm_event(id->channel, &event));
+	CHECK(event->event == type);
+	id = event->id;
+	CHECK(!rdma_ack_cm_event(event));
+	return id;
+}
+
+struct rdma_cm_id *with_qp(struct rdma_cm_id *id)
+{
+	struct ibv_qp_init_attr attr = { .cap = { 1, 1, 1, 1, 0 }, .qp_type = IBV_QPT_RC };
+	CHECK(!rdma_create_qp(id, NULL, &attr));
+	return id;
 }
 
 pthread_t spawn(void *(*body)(void *), void *argument)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <rdma/rdma_cma.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -10,6 +11,11 @@
 #include "../verbs/cases.h"
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
+
+/* Only the calls that wait for an event may be interrupted, and then they are simply repeated. */
+#define AWAIT(call) \
+	while (call) \
+		CHECK(errno == EINTR)
 
 /* A connection on which a thread sends checked messages without pause. */
 struct traffic {
@@ -31,6 +37,15 @@ bool is_filled(const char *bytes, size_t length, char value);
 struct end open_end_with_channel(void);
 void close_end(struct end *end);
 void move_to(struct ibv_qp *qp, enum ibv_qp_state state);
+
+/* The address that start_listening listens on, and that start_connecting sends its request to. */
+struct sockaddr *meeting_place(void);
+struct rdma_cm_id *start_listening(void);
+struct rdma_cm_id *start_connecting(struct rdma_event_channel *channel);
+struct rdma_cm_id *new_id(struct rdma_event_channel *channel, enum rdma_port_space space);
+struct rdma_cm_id *with_qp(struct rdma_cm_id *id);
+/* Takes the next event on the id's channel, which must be of this type, and returns whose it is. */
+struct rdma_cm_id *await_cm_event(struct rdma_cm_id *id, enum rdma_cm_event_type type);
 
 pthread_t spawn(void *(*body)(void *), void *argument);
 /* Forks a child that runs `body` and exits, and dies of an alarm if it hangs. */
