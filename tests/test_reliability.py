@@ -8,11 +8,30 @@ from pathlib import Path
 
 import pytest
 
-from harness import ROOT, counters, example, stage, start_daemon, status, wait_until
+from harness import (
+    ROOT,
+    counters,
+    example,
+    rxe_run,
+    stage,
+    start_daemon,
+    status,
+    wait_for_listener,
+    wait_until,
+)
 from harness.files import TARGET_DIRECTORY
 from harness.process import check_output
 
-HOURS = 3600
+HOUR = 3600
+
+# Far more than a socket buffer holds, for the queue pair whose number is given.
+FLOOD = """
+import socket, sys
+packet = bytes(5) + int(sys.argv[2]).to_bytes(3) + bytes(1400)
+sender = socket.socket(type=socket.SOCK_DGRAM)
+for _ in range(30_000):
+    sender.sendto(packet, (sys.argv[1], 4791))
+"""
 
 
 @cache
@@ -61,6 +80,15 @@ def stream(sender, receiver, timeout_ms):
     return source, sink
 
 
+def read_greedily(a, b):
+    server, greedy = b.start(trial(), "readable"), a.start(trial(), "reader")
+    introduce(server, greedy)
+    greedy.write(server.wait_for_output(r"^region (.*\n)")[1])
+    greedy.wait_for_output("^reading")
+    greedy.wait_for(lambda: counters(b)["bytes_sent"] > 1 << 20, "the long READs to begin")
+    return greedy, server
+
+
 def finish(sources, sink):
     """End the streams, check that all of them arrived, and return how many messages that was."""
     for source in sources:
@@ -79,12 +107,12 @@ def hosts(pair):
 
 @quick_and_soak("count", 2000, 1_000_000)
 def test_teardown_under_traffic_loses_no_buffer_and_touches_none_late(host, program, count):
-    assert " lifecycles" in host.run(program(), "lifecycles", count, timeout=HOURS).stdout
+    assert " lifecycles" in host.run(program(), "lifecycles", count, timeout=HOUR).stdout
 
 
 @quick_and_soak("count", 2000, 1_000_000)
 def test_event_driven_ping_pongs_lose_no_wake_up(host, program, count):
-    assert f"{count} ping-pongs" in host.run(program(), "ping-pongs", count, timeout=HOURS).stdout
+    assert f"{count} ping-pongs" in host.run(program(), "ping-pongs", count, timeout=HOUR).stdout
 
 
 @quick_and_soak("seconds", 1, 300)
@@ -103,7 +131,9 @@ def test_two_senders_under_loss_on_busy_cpus_never_run_out_of_retries(lab, progr
     receiver.start("sh", "-c", "for _ in $(seq $(nproc)); do while :; do :; done & done; wait")
     end = time.monotonic() + seconds
     while time.monotonic() < end:
-        assert status(receiver)["counters"]["qp_errors"] == 0
+        asked = time.monotonic()
+        assert counters(receiver)["qp_errors"] == 0
+        assert time.monotonic() - asked < 5, "the daemon is slow to answer"
         time.sleep(0.5)
     print(finish(sources, sink), "messages")
     assert all(counters(sender)["resends"] > 0 for sender in senders)
@@ -131,11 +161,7 @@ def test_dead_neighbours_do_not_hold_up_a_live_peer(hosts):
 
 def test_a_sleeping_program_serves_a_greedy_reader_and_still_answers_others(hosts):
     a, b = hosts
-    server, greedy = b.start(trial(), "readable"), a.start(trial(), "reader")
-    introduce(server, greedy)
-    greedy.write(server.wait_for_output(r"^region (.*\n)")[1])
-    greedy.wait_for_output("^reading")
-    greedy.wait_for(lambda: counters(b)["bytes_sent"] > 1 << 20, "the long READs to begin")
+    _, server = read_greedily(a, b)
     server.write("echo\n")
     ping(a, server, number=1)
 
@@ -153,6 +179,76 @@ def test_a_killed_daemon_gives_a_fatal_event_and_flushed_queues(host):
         client.write("again\n")
         client.wait()
     assert counters(host)["packets_received"] >= len(clients)
+
+
+def test_a_daemon_restarts_while_a_peer_keeps_sending_and_drops_the_old_traffic(pair):
+    a, b = pair
+    _, daemon = map(start_daemon, pair)
+    source, _ = stream(a, b, timeout_ms=1000)
+    daemon.kill()
+    start_daemon(b)
+    source.wait_for(lambda: counters(b)["dropped_unknown_qp"], "old packets to be dropped")
+    ping(a, b.start(trial(), "echo"))
+
+
+def test_programs_killed_while_posting_or_being_read_from_are_reclaimed(hosts):
+    a, b = hosts
+    reader, readable = read_greedily(a, b)
+    source, sink = stream(a, b, timeout_ms=500)
+    source.kill()
+    readable.kill()
+    ping(a, b.start(trial(), "echo"))
+    assert f"no reply from {b.ipv4} after 8 tries" in reader.wait(check=False).stderr
+
+    def held(host):
+        report = status(host)
+        pids = [client["pid"] for client in report["clients"]]
+        return pids, report["devices"][0]["receive_sockets"]
+
+    wait_until(lambda: [held(a), held(b)] == [([], 0), ([sink.pid], 1)], "all else to be reclaimed")
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ("set eth0 down", "no reply from"),
+        ("set eth0 mtu 600", "too long for the path"),
+        ("delete eth0", "flushed|the device has gone"),
+    ],
+)
+def test_work_fails_and_its_program_ends_when_the_link_changes_under_load(hosts, change, reason):
+    a, b = hosts
+    source, _ = stream(a, b, timeout_ms=130)
+    a.configure(f"ip link {change}")
+    # A wait that runs out of patience, or a panic, would take longer or have another status.
+    assert source.wait(timeout=30, check=False).returncode == 1
+    assert re.search(reason, source.stderr)
+
+
+def test_a_connection_outlasts_a_link_that_is_down_for_less_than_its_retries(hosts):
+    a, b = hosts
+    watch = a.start(*rxe_run("ibv_asyncwatch"))
+    watch.wait_for_output("async event FD")
+    source, sink = stream(a, b, timeout_ms=1000)
+    a.configure("ip link set eth0 down")
+    watch.wait_for_output("IBV_EVENT_PORT_ERR")
+    a.configure("ip link set eth0 up")
+    finish([source], sink)
+
+
+def test_a_full_socket_counts_its_losses_and_keeps_no_new_connection_out(hosts):
+    a, b = hosts
+    source, sink = stream(a, b, timeout_ms=4000)
+    sink.send_signal(signal.SIGSTOP)
+    a.run("python3", "-c", FLOOD, b.ipv4, status(b)["clients"][0]["qps"][0]["qpn"])
+
+    rping = ("rping", "-a", b.ipv4, "-C", 1, "-V")
+    wait_for_listener(b, b.start(*rxe_run(*rping, "-s")))
+    a.run(*rxe_run(*rping, "-c"))
+
+    sink.send_signal(signal.SIGCONT)
+    sink.wait_for(lambda: counters(b)["socket_overflows"], "the losses to be counted")
+    finish([source], sink)
 
 
 def test_a_stopped_program_times_its_peer_out_and_hinders_nobody_else(hosts):
