@@ -4,15 +4,15 @@ import os
 import re
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from harness import ROOT
+from harness.files import TARGET_DIRECTORY
 
 pytestmark = pytest.mark.soak
 
-TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
+PLANTED = TARGET_DIRECTORY / "planted"
 SIMULATION = ("--test", "simulation")
 FUZZ_SECONDS = "600"
 
@@ -47,7 +47,7 @@ def cargo_test(*arguments, tree=ROOT, **environment):
 
 def broken_copy(file, line, replacement):
     """A copy of the workspace with one bug in it. Its path is fixed, so that builds are reused."""
-    tree = TARGET / "planted"
+    tree = PLANTED / "tree"
     shutil.rmtree(tree, ignore_errors=True)
     tree.mkdir(parents=True)
     for name in ("Cargo.toml", "Cargo.lock"):
@@ -73,7 +73,7 @@ def test_a_message_of_2_gib_arrives():
 @pytest.mark.parametrize("bug", SIMULATED_BUGS)
 def test_the_simulation_finds_a_planted_bug_and_its_seed_replays_it(bug):
     tree = broken_copy(*SIMULATED_BUGS[bug])
-    arguments = (*SIMULATION, "--target-dir", TARGET / "planted-build", "any_seed")
+    arguments = (*SIMULATION, "--target-dir", PLANTED / "build", "any_seed")
     found = re.search(r"replay: RXE_SEED=(\d+)", cargo_test(*arguments, tree=tree))
     assert found
     assert found[0] in cargo_test(*arguments, tree=tree, RXE_SEED=found[1])
@@ -81,7 +81,7 @@ def test_the_simulation_finds_a_planted_bug_and_its_seed_replays_it(bug):
 
 @pytest.mark.parametrize("race", RACES)
 def test_loom_finds_a_planted_race(race):
-    arguments = ("--test", "loom", "--target-dir", TARGET / "planted-loom", "--", "--nocapture")
+    arguments = ("--test", "loom", "--target-dir", PLANTED / "loom", "--", "--nocapture")
     tree = broken_copy(*RACES[race])
     assert "FAILED" in cargo_test(*arguments, tree=tree, RUSTFLAGS="--cfg loom")
 
