@@ -24,6 +24,7 @@ const MIN_TIMEOUT: Duration = Duration::from_millis(16);
 /// Repeated timeouts grow, within the fourfold that the specification allows, up to this.
 const MAX_STRETCHED_TIMEOUT: Duration = Duration::from_millis(270);
 /// After this much silence a queue pair gives up its part of the window to the peer's others.
+/// On a long path it waits as long as for a probe.
 const STALL: Duration = Duration::from_millis(10);
 const MAX_PROBES: u8 = 12;
 const UNLIMITED_RNR_RETRIES: u8 = 7;
@@ -135,7 +136,7 @@ impl Requester {
         let probe_delay = self.peer.and_then(|peer| env.peers.get(peer).probe_delay());
         let recovery = &mut self.recovery;
         recovery.probes = 0;
-        recovery.stall_at = env.now + STALL;
+        recovery.stall_at = env.now + STALL.max(probe_delay.unwrap_or_default());
         // A probe would be one more packet for a slow receiver to refuse.
         recovery.probe_at =
             probe_delay.filter(|_| recovery.wary == 0).map_or(Time::NEVER, |delay| env.now + delay);
