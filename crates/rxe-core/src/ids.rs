@@ -18,6 +18,7 @@ pub struct Qpn(u32);
 
 impl Qpn {
     /// QP 1, which carries connection management.
+    #[doc(hidden)]
     pub const CM: Self = Self(1);
     /// The destination of every multicast datagram.
     pub const MULTICAST: Self = Self(0xff_ffff);

@@ -40,6 +40,7 @@ impl Mtu {
     }
 
     /// The largest MTU whose packets fit a link of `link_mtu` bytes, or the smallest there is.
+    #[doc(hidden)]
     pub fn for_link(link_mtu: u32) -> Self {
         // IPv6, UDP, the longest transport headers that precede a full payload, and the ICRC,
         // with the margin that Linux's connection manager leaves.
@@ -48,6 +49,7 @@ impl Mtu {
     }
 
     /// How many packets a message of `length` bytes takes. An empty one still takes one.
+    #[doc(hidden)]
     pub const fn packets(self, length: u32) -> u32 {
         (length.saturating_sub(1) >> (7 + self as u32)) + 1
     }

@@ -36,6 +36,7 @@ impl Psn {
     }
 
     /// How many steps forward lead from `earlier` to this PSN.
+    #[doc(hidden)]
     pub const fn since(self, earlier: Self) -> u32 {
         self.0.wrapping_sub(earlier.0) & MASK
     }

@@ -143,6 +143,7 @@ impl From<Error> for io::Error {
             ErrorKind::Refused => io::ErrorKind::ConnectionRefused,
             ErrorKind::NotFound => io::ErrorKind::NotFound,
             ErrorKind::PermissionDenied => io::ErrorKind::PermissionDenied,
+            ErrorKind::InUse => io::ErrorKind::AddrInUse,
             ErrorKind::Unsupported => io::ErrorKind::Unsupported,
             _ => io::ErrorKind::Other,
         };
