@@ -29,7 +29,7 @@ use crate::process::Birth;
 use crate::{Error, lock};
 
 /// How many posts in a row may wait to share a system call.
-const BURST: u32 = 64;
+const BURST: u32 = 128;
 /// A poller that has found nothing for this long lets other threads run: its peer may be one.
 const PATIENCE: Duration = Duration::from_micros(200);
 
@@ -74,12 +74,14 @@ impl Driver {
     /// Sees to it that posted work is sent. `alone` says that its queue pair had nothing under way.
     ///
     /// While a thread is polling, the posts of a burst wait for the next poll, so that they leave
-    /// together. Should that never come, the next tick sends them.
+    /// together. Should that never come, the next tick sends them. An application that signals
+    /// only one request in many is going to wait for that one, so it ends a burst.
     #[inline]
-    pub(crate) fn posted(&self, alone: bool) {
+    pub(crate) fn posted(&self, alone: bool, signaled: bool) {
         let in_burst = self.presence.posted();
         let has_company = !alone || in_burst > 1 || self.presence.is_streaming();
-        let waits = has_company && !in_burst.is_multiple_of(BURST);
+        let awaited = self.presence.is_rare_signal(signaled);
+        let waits = has_company && !awaited && !in_burst.is_multiple_of(BURST);
         if waits && self.handover.watch() == Watch::Standby {
             return;
         }

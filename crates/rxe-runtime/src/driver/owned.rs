@@ -148,4 +148,15 @@ impl Link for Wire {
     ) -> Result<(), SendError> {
         self.0.as_mut().map_or(Ok(()), |path| path.link().send(flow, len, write))
     }
+
+    #[inline]
+    fn send_run(
+        &mut self,
+        flow: &Flow,
+        len: usize,
+        count: usize,
+        write: impl FnMut(&mut [u8]) -> bool,
+    ) -> usize {
+        self.0.as_mut().map_or(count, |path| path.link().send_run(flow, len, count, write))
+    }
 }

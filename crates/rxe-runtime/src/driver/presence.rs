@@ -21,6 +21,7 @@ const AFTER_ARMING: Duration = Duration::from_millis(1);
 /// An application that has made no call for this long is not waiting for the CPU.
 const ABSENT: Duration = Duration::from_millis(2);
 const STREAM: u32 = 8;
+const RARE: u32 = 48;
 const MIN_PROOF: u32 = 4;
 const MAX_PROOF: u32 = 256;
 /// Standing by for this many ticks was worth it, however it ended.
@@ -36,6 +37,7 @@ pub(super) struct Presence {
     expectant: AtomicBool,
     posts_since_poll: AtomicU32,
     last_burst: AtomicU32,
+    posts_since_signal: AtomicU32,
 }
 
 impl Presence {
@@ -45,6 +47,14 @@ impl Presence {
         let posts = self.posts_since_poll.load(Relaxed).wrapping_add(1);
         self.posts_since_poll.store(posts, Relaxed);
         posts
+    }
+
+    /// Notes whether a post was `signaled`, and returns whether it is the first of many that was.
+    #[inline]
+    pub(super) fn is_rare_signal(&self, signaled: bool) -> bool {
+        let quiet = self.posts_since_signal.load(Relaxed);
+        self.posts_since_signal.store(if signaled { 0 } else { quiet.saturating_add(1) }, Relaxed);
+        signaled && quiet >= RARE
     }
 
     #[inline]

@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code, reason = "posting is unsafe to call, though nothing here is")]
 
-use rxe_core::work::{Buffers, SendRequest, Sge};
+use rxe_core::work::{Buffers, SendFlags, SendRequest, Sge};
 
 use crate::{Error, Qp};
 
@@ -10,7 +10,7 @@ impl Qp {
     /// Begins a list of send requests, which goes to the engine when the result is dropped.
     #[inline]
     pub fn posting(&self) -> Result<Posting<'_>, Error> {
-        self.context().check_process().map(|()| Posting { qp: self, posted: 0 })
+        self.context().check_process().map(|()| Posting { qp: self, posted: 0, signaled: false })
     }
 
     /// Adds a receive.
@@ -23,7 +23,7 @@ impl Qp {
     pub unsafe fn post_receive(&self, id: u64, sges: &[Sge]) -> Result<(), Error> {
         self.context().check_process()?;
         if self.handle.post_receive(id, sges)? {
-            self.driver.posted(true);
+            self.driver.posted(true, true);
         }
         Ok(())
     }
@@ -33,6 +33,7 @@ impl Qp {
 pub struct Posting<'a> {
     qp: &'a Qp,
     posted: u32,
+    signaled: bool,
 }
 
 impl Posting<'_> {
@@ -51,6 +52,7 @@ impl Posting<'_> {
     ) -> Result<(), Error> {
         self.qp.handle.post_send(request, buffers)?;
         self.posted += 1;
+        self.signaled |= request.flags.contains(SendFlags::SIGNALED);
         Ok(())
     }
 
@@ -73,7 +75,7 @@ impl Drop for Posting<'_> {
         if self.posted > 0 {
             let alone = self.qp.handle.outstanding_sends() <= self.posted;
             self.qp.handle.ring();
-            self.qp.driver.posted(alone);
+            self.qp.driver.posted(alone, self.signaled);
         }
     }
 }
