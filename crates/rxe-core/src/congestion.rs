@@ -18,7 +18,7 @@ pub(crate) const PACKET_OVERHEAD: u32 = 128;
 
 const MIN_WINDOW: u32 = 16 << 10;
 const INITIAL_WINDOW: u32 = 64 << 10;
-const MAX_WINDOW: u32 = 512 << 10;
+const MAX_WINDOW: u32 = 1 << 20;
 /// The growth for each window that is acknowledged, after the first overflow.
 const INCREASE: u64 = 2 << 10;
 /// Below this, a silence says more about the peer's scheduler than about the network.
@@ -33,6 +33,9 @@ pub(crate) struct Peer {
     /// Set by the first overflow, which ends the doubling of the window.
     shrunk_at: Option<Time>,
     in_flight: u32,
+    /// A window that has filled stays shut until a quarter is free, so that what then leaves, READ
+    /// requests above all, leaves together.
+    shut: bool,
     /// The smoothed round-trip time and its mean deviation.
     round_trip: Option<(Duration, Duration)>,
     /// The queue pairs that have packets to send.
@@ -43,13 +46,23 @@ impl Peer {
     /// The queue pair that may send now.
     #[inline]
     pub(crate) fn turn(&self) -> Option<u16> {
-        self.line.front().copied().filter(|_| self.in_flight < self.window)
+        self.line.front().copied().filter(|_| !self.shut)
     }
 
     /// How much a turn may send. It may overshoot the window, so that batches stay whole.
     #[inline]
     pub(crate) fn quantum(&self) -> u32 {
         QUANTUM.min(self.window)
+    }
+
+    /// Whether a queue pair that is `sending` bytes in its turn gets another at once, and the bytes
+    /// that it has not asked an ACK for leave most of the window to those for which it has.
+    #[inline]
+    pub(crate) fn can_wait_for_ack(&self, unasked: u64, sending: u32) -> bool {
+        self.line.len() == 1
+            && self.round_trip.is_some()
+            && self.in_flight + sending + PACKET_OVERHEAD < self.window
+            && unasked < u64::from(self.window / 2)
     }
 
     #[inline]
@@ -67,12 +80,14 @@ impl Peer {
     #[inline]
     pub(crate) fn charge(&mut self, bytes: u32) {
         self.in_flight += bytes;
+        self.shut |= self.in_flight >= self.window;
     }
 
     /// Takes back a charge for bytes that are given up on.
     #[inline]
     pub(crate) fn refund(&mut self, bytes: u32) {
         self.in_flight -= bytes;
+        self.shut &= self.in_flight > self.window / 4 * 3;
     }
 
     #[inline]
@@ -94,6 +109,7 @@ impl Peer {
         if self.shrunk_at.is_none_or(|then| now - then > 2 * round_trip) {
             self.window = MIN_WINDOW.max(self.window / 2);
             self.shrunk_at = Some(now);
+            self.shut |= self.in_flight >= self.window;
         }
     }
 
@@ -146,6 +162,7 @@ impl Peers {
                 max_window: self.max_window,
                 shrunk_at: None,
                 in_flight: 0,
+                shut: false,
                 round_trip: None,
                 line: VecDeque::new(),
             };

@@ -46,7 +46,7 @@ impl Icrc {
     /// # Panics
     ///
     /// If `packet` is shorter than a BTH and an ICRC.
-    #[inline]
+    #[inline(always)]
     pub fn seal(&self, ipv4_id: u16, packet: &mut [u8]) {
         let (body, icrc) = packet.split_at_mut(packet.len() - ICRC_LEN);
         icrc.copy_from_slice(&self.compute(ipv4_id, body).to_le_bytes());
@@ -54,7 +54,7 @@ impl Icrc {
 
     /// Checks `packet`, and returns the IPv4 Identification that it travelled with. A
     /// right guess at that is only quicker.
-    #[inline]
+    #[inline(always)]
     pub fn verify(&self, likely_id: u16, packet: &[u8]) -> Result<u16, Counter> {
         if packet.len() > MAX_PACKET_LEN {
             return Err(Counter::Oversized);
@@ -72,7 +72,7 @@ impl Icrc {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn compute(&self, ipv4_id: u16, body: &[u8]) -> u32 {
         let [high, low] = if self.ipv4 { ipv4_id.to_be_bytes() } else { [0, 0] };
         let id = ID_HIGH[usize::from(high)] ^ ID_LOW[usize::from(low)];

@@ -47,6 +47,38 @@ pub trait Link {
         len: usize,
         write: impl FnOnce(&mut [u8]) -> bool,
     ) -> Result<(), SendError>;
+
+    /// Queues up to `count` packets of one length, as [`send`](Self::send) would in turn, and
+    /// returns how many. It stops at the first that is refused or abandoned.
+    #[inline]
+    fn send_run(
+        &mut self,
+        flow: &Flow,
+        len: usize,
+        count: usize,
+        write: impl FnMut(&mut [u8]) -> bool,
+    ) -> usize {
+        send_singly(self, flow, len, count, write)
+    }
+}
+
+/// [`Link::send_run`] for a link that knows no quicker way.
+pub fn send_singly(
+    link: &mut (impl Link + ?Sized),
+    flow: &Flow,
+    len: usize,
+    count: usize,
+    mut write: impl FnMut(&mut [u8]) -> bool,
+) -> usize {
+    let mut send = || {
+        let mut whole = true;
+        let taken = link.send(flow, len, |packet| {
+            whole = write(packet);
+            whole
+        });
+        taken.is_ok() && whole
+    };
+    (0..count).take_while(|_| send()).count()
 }
 
 /// Why a link took no packet.

@@ -22,7 +22,7 @@ use crate::wire::{Operation, Packet};
 use crate::{Gid, Mtu, Qpn, Slot, Srqn, Time, icrc, limits};
 
 /// One call of [`Shard::transmit`] ends after this much, so that arriving packets get their turn.
-const TRANSMIT_BYTES: u64 = 128 << 10;
+const TRANSMIT_BYTES: u64 = 256 << 10;
 const TRANSMIT_TURNS: usize = 256;
 
 /// What a shard is made of.
@@ -110,29 +110,38 @@ impl Shard {
         one_sided
     }
 
-    #[inline]
+    #[inline(always)]
     fn dispatch(&mut self, arrival: &Arrival<'_>) -> Result<(), Counter> {
         let (opcode, qpn) = (arrival.packet.headers.opcode, arrival.packet.headers.destination);
         if opcode.service().is_none() {
             let notice = opcode.operation() == Operation::Congestion;
             return Err(if notice { Counter::Congestion } else { Counter::UnknownOpcode });
         }
-        let Self { qps, env, ready, .. } = self;
-        let mut deliver = |index| {
-            let qp = qps.get_mut(&index).ok_or(Counter::UnknownQp)?;
-            qp.receive(arrival, env)?;
-            schedule(qp, index, ready);
-            Ok(())
-        };
-        if qpn.slot() == self.slot {
-            return deliver(qpn.index());
+        match qpn.slot() == self.slot {
+            true => self.deliver(qpn.index(), arrival),
+            false => self.deliver_to_group(arrival),
         }
-        let members = self.groups.get(&arrival.route.destination).filter(|_| qpn == Qpn::MULTICAST);
-        members
-            .ok_or(Counter::UnknownQp)?
-            .iter()
-            .map(|&index| deliver(index))
-            .fold(Ok(()), Result::and)
+    }
+
+    #[inline(always)]
+    fn deliver(&mut self, index: u16, arrival: &Arrival<'_>) -> Result<(), Counter> {
+        let qp = self.qps.get_mut(&index).ok_or(Counter::UnknownQp)?;
+        qp.receive(arrival, &mut self.env)?;
+        schedule(qp, index, &mut self.ready);
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn deliver_to_group(&mut self, arrival: &Arrival<'_>) -> Result<(), Counter> {
+        let groups = std::mem::take(&mut self.groups);
+        let members = groups
+            .get(&arrival.route.destination)
+            .filter(|_| arrival.packet.headers.destination == Qpn::MULTICAST);
+        let delivered = members.map_or(Err(Counter::UnknownQp), |members| {
+            members.iter().map(|&index| self.deliver(index, arrival)).fold(Ok(()), Result::and)
+        });
+        self.groups = groups;
+        delivered
     }
 
     /// Acts on the timers that have run out. Packets that are waiting should be received first, so

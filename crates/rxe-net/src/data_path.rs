@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rxe_core::Time;
 use rxe_core::counters::Counter;
-use rxe_core::link::{Batch, Flow, Link, SendError};
+use rxe_core::link::{Batch, Flow, Link, SendError, send_singly};
 
 use crate::fault::Injector;
 use crate::{Receiver, Sender, Settings};
@@ -104,5 +104,19 @@ impl Link for Outlet {
         // A packet that is held back cannot report a refusal later.
         self.sender.admit(flow, len)?;
         injector.send(&mut self.sender, flow, len, write)
+    }
+
+    #[inline]
+    fn send_run(
+        &mut self,
+        flow: &Flow,
+        len: usize,
+        count: usize,
+        write: impl FnMut(&mut [u8]) -> bool,
+    ) -> usize {
+        match self.injector {
+            None => self.sender.send_run(flow, len, count, write),
+            Some(_) => send_singly(self, flow, len, count, write),
+        }
     }
 }

@@ -58,7 +58,7 @@ impl KeyTable {
     }
 
     /// The region with this key.
-    #[inline]
+    #[inline(always)]
     pub fn region(&self, lkey: Lkey) -> Result<&Region, Denied> {
         match self.0.get(&(lkey.0 >> 8)) {
             Some(Keyed::Region(region)) if region.lkey() == lkey => Ok(region),
@@ -67,7 +67,7 @@ impl KeyTable {
     }
 
     /// The bytes that a peer names.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn remote(
         &self,
         by: Accessor,
@@ -102,7 +102,7 @@ impl KeyTable {
     }
 
     /// Fills `into` from a list, starting `offset` bytes in.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn gather(
         &self,
         pd: Pd,
@@ -115,8 +115,19 @@ impl KeyTable {
         })
     }
 
-    /// Copies `from` to a list, starting `offset` bytes in.
+    /// As many of `len` bytes, from `offset` bytes into a list, as lie in one buffer.
     #[inline]
+    pub(crate) fn stretch(&self, pd: Pd, sges: &[Sge], offset: u32, len: u32) -> Option<Span<'_>> {
+        let mut first = None;
+        _ = self.walk(pd, sges, offset, len as usize, Access::empty(), |span, _| {
+            first.get_or_insert(span);
+            Ok(())
+        });
+        first
+    }
+
+    /// Copies `from` to a list, starting `offset` bytes in.
+    #[inline(always)]
     pub(crate) fn scatter(
         &self,
         pd: Pd,
@@ -132,15 +143,15 @@ impl KeyTable {
     }
 
     /// Visits the pieces that make up `len` bytes of a list, each with its place among them.
-    #[inline]
-    fn walk(
-        &self,
+    #[inline(always)]
+    fn walk<'a>(
+        &'a self,
         pd: Pd,
         sges: &[Sge],
         mut offset: u32,
         len: usize,
         needed: Access,
-        mut visit: impl FnMut(Span<'_>, std::ops::Range<usize>) -> Result<(), Denied>,
+        mut visit: impl FnMut(Span<'a>, std::ops::Range<usize>) -> Result<(), Denied>,
     ) -> Result<(), Denied> {
         let (mut done, mut sges) = (0, sges.iter());
         while done < len {

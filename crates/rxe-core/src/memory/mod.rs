@@ -8,6 +8,7 @@ use bitflags::bitflags;
 
 pub(crate) use keys::Accessor;
 pub use keys::KeyTable;
+pub(crate) use region::Span;
 pub use region::{Fault, Guard, Mapping, Region};
 pub use window::{Bind, BindError, Window, WindowKind};
 

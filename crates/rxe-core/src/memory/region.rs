@@ -90,7 +90,7 @@ impl Region {
     }
 
     /// The bytes at `address`, if the region has them and grants `needed` to `pd`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn span(
         &self,
         pd: Pd,
@@ -116,6 +116,12 @@ pub(crate) struct Span<'a> {
 }
 
 impl Span<'_> {
+    /// Its whole pieces of `len` bytes.
+    #[inline]
+    pub(crate) fn pieces(self, len: usize) -> impl ExactSizeIterator<Item = Self> {
+        (0..self.len / len).map(move |n| Self { address: self.address + n * len, len, ..self })
+    }
+
     /// Copies the first bytes out.
     #[inline]
     pub(crate) fn read(self, into: &mut [u8]) -> Result<(), Fault> {
@@ -132,7 +138,7 @@ impl Span<'_> {
 
     /// Overwrites the first bytes. If they end a message, the last one becomes visible after all
     /// the others, because programs poll it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn write(self, from: &[u8], ends_message: bool) -> Result<(), Fault> {
         self.check_write(from.len())?;
         // An aligned last word goes in one piece, for programs that poll a whole one.

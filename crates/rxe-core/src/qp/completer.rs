@@ -8,13 +8,47 @@ use crate::completion::{Completion, Status};
 use crate::counters::Counter;
 use crate::failure::Failure;
 use crate::queue::{Entry, Overflow};
-use crate::wire::{Nak, Operation, Packet, Syndrome};
+use crate::wire::{Headers, Nak, Operation, Packet, Position, Syndrome};
 use crate::work::{SendFlags, Work};
 
 impl Requester {
     /// Handles one response.
-    #[inline]
+    #[inline(always)]
     pub(super) fn complete(
+        &mut self,
+        response: &Packet<'_>,
+        qp: &Identity,
+        env: &mut Env,
+    ) -> Result<(), Failure> {
+        if self.continue_read(response, qp, env) {
+            Ok(())
+        } else {
+            self.consider(response, qp, env)
+        }
+    }
+
+    /// Takes the awaited Middle of a READ, if that is all there is to do: nothing is missing, and an
+    /// earlier response of its batch has seen to the timers. A later one sees to the window.
+    #[inline(always)]
+    fn continue_read(&mut self, response: &Packet<'_>, qp: &Identity, env: &Env) -> bool {
+        let (at, Headers { opcode, psn, .. }) = (&mut self.at, response.headers);
+        let seq = at.unacked;
+        let taken = (opcode.operation(), opcode.position())
+            == (Operation::ReadResponse, Position::Middle)
+            && (psn, at.executed, at.advanced_at) == (at.psn(seq), seq, env.now)
+            && seq + 1 < at.cursor
+            && at.doomed.is_none()
+            && self.queue.queue_head().is_some_and(|wqe| {
+                seq + 1 < wqe.value.piece_end(seq, qp.attributes.mtu)
+                    && place(wqe, seq, response, qp, env).is_ok()
+            });
+        if taken {
+            (at.unacked, at.executed) = (seq + 1, seq + 1);
+        }
+        taken
+    }
+
+    fn consider(
         &mut self,
         response: &Packet<'_>,
         qp: &Identity,
@@ -62,7 +96,7 @@ impl Requester {
         }
 
         if self.at.unacked > before {
-            self.advanced(before, qp, env);
+            self.advanced(qp, env);
         }
         match syndrome {
             Syndrome::Rnr(timer) => self.refused(seq, timer, qp, env),
@@ -155,6 +189,12 @@ impl Requester {
             if self.at.unacked < wqe.end {
                 return Ok(());
             }
+            if let Work::Write { remote, .. } = wqe.request.work
+                && wqe.end - wqe.first > 1
+                && self.peer.is_some()
+            {
+                self.at.accepted.note(remote, wqe.length);
+            }
             self.at.started -= 1;
             self.at.cursor_entry = self.at.cursor_entry.saturating_sub(1);
             self.at.doomed = self.at.doomed.map(|(entry, failure)| (entry - 1, failure));
@@ -190,7 +230,7 @@ impl Requester {
 }
 
 /// Copies a response's data to the request's buffers.
-#[inline]
+#[inline(always)]
 fn place(
     wqe: Entry<'_, Wqe>,
     seq: u64,

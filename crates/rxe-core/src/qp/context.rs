@@ -10,10 +10,10 @@ use crate::congestion::Peers;
 use crate::counters::{Counter, Counters};
 use crate::event::Observer;
 use crate::link::{Flow, Link, SendError};
-use crate::memory::{Accessor, Denied, KeyTable, Pd};
+use crate::memory::{Accessor, Denied, KeyTable, Pd, Span};
 use crate::queue::{CompletionQueue, ReceiveQueue};
 use crate::reorder::Pool;
-use crate::wire::Headers;
+use crate::wire::{Headers, Template};
 use crate::{Mtu, Qpn, Srqn, Time};
 
 /// How long to leave a link alone that had no room.
@@ -95,5 +95,27 @@ impl Env {
         self.counters.count(Counter::PacketsSent);
         self.counters.add(Counter::BytesSent, payload_len.into());
         Ok(())
+    }
+
+    /// Sends a packet like `first` for each whole MTU of `source`, and returns how many left.
+    /// Whatever stops the rest is for [`send`](Self::send) to find.
+    #[inline]
+    pub(super) fn send_run(
+        &mut self,
+        link: &mut impl Link,
+        qp: &Identity,
+        first: &Headers,
+        source: impl FnOnce(&KeyTable) -> Option<Span<'_>>,
+    ) -> u32 {
+        let Some(source) = source(&self.keys) else { return 0 };
+        let mtu = qp.attributes.mtu.bytes() as usize;
+        let (mut headers, mut payloads) = (Template::new(first), source.pieces(mtu));
+        let sent = link.send_run(&qp.flow(), first.packet_len(mtu), payloads.len(), |packet| {
+            let payload = &mut headers.encode_next(packet)[..mtu];
+            payloads.next().is_some_and(|bytes| bytes.read(payload).is_ok())
+        });
+        self.counters.add(Counter::PacketsSent, sent as u64);
+        self.counters.add(Counter::BytesSent, (sent * mtu) as u64);
+        sent as u32
     }
 }

@@ -20,6 +20,8 @@ pub(super) struct Wqe {
     pub(super) length: u32,
     pub(super) sges: u8,
     pub(super) inline: bool,
+    /// Whether each of its packets is a WRITE of its own.
+    pub(super) sliced: bool,
     /// Its packets' sequence numbers, once the requester has started it.
     pub(super) first: u64,
     pub(super) end: u64,
@@ -101,7 +103,15 @@ impl QpHandle {
     #[inline]
     pub fn post_send(&self, request: &SendRequest, buffers: Buffers<'_>) -> Result<(), PostError> {
         let length = self.check_send(request, buffers)?;
-        let mut wqe = Wqe { request: *request, length, sges: 0, inline: false, first: 0, end: 0 };
+        let mut wqe = Wqe {
+            request: *request,
+            length,
+            sges: 0,
+            inline: false,
+            sliced: false,
+            first: 0,
+            end: 0,
+        };
         if self.signal_all {
             wqe.request.flags |= SendFlags::SIGNALED;
         }

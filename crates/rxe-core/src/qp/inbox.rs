@@ -48,7 +48,7 @@ impl Inbox {
     }
 
     /// Copies `data` into the claimed receive.
-    #[inline]
+    #[inline(always)]
     pub(super) fn fill(
         &self,
         offset: u32,

@@ -12,6 +12,7 @@ mod recovery;
 mod replies;
 mod requester;
 mod responder;
+mod slicing;
 mod stopping;
 
 use std::sync::Arc;
@@ -182,7 +183,7 @@ impl Qp {
     }
 
     /// Handles one packet, or says why it is none of this queue pair's business.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn receive(&mut self, arrival: &Arrival<'_>, env: &mut Env) -> Result<(), Counter> {
         let Self { identity: qp, requester, responder, inbox, .. } = self;
         let (packet, service, state) = (&arrival.packet, qp.kind.service(), qp.attributes.state);

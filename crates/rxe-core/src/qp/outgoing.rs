@@ -1,5 +1,7 @@
 //! The packets that a send request is cut into.
 
+use std::ops::Range;
+
 use zerocopy::IntoBytes;
 
 use super::QpKind;
@@ -24,7 +26,7 @@ impl Entry<'_, Wqe> {
     }
 
     /// Fills `payload` from the message, starting `offset` bytes in.
-    #[inline]
+    #[inline(always)]
     fn read(
         &self,
         keys: &KeyTable,
@@ -77,15 +79,56 @@ impl Requester {
     pub(super) fn emit(
         &self,
         entry: Entry<'_, Wqe>,
-        packets: std::ops::Range<u64>,
+        packets: Range<u64>,
         wants_ack: bool,
         qp: &Identity,
         env: &mut Env,
         link: &mut impl Link,
     ) -> Result<(), Unsent> {
-        let (wqe, service) = (entry.value, qp.kind.service());
+        let (wqe, work) = (entry.value, &entry.value.request.work);
         let (offset, bytes) = wqe.bytes(packets.start, packets.end, packet_size(qp));
-        let position = Position::new(packets.start == wqe.first, packets.end == wqe.end);
+        let mut headers = self.headers(wqe, packets, qp);
+        headers.ack_request = qp.kind.service().is_reliable() && (wants_ack || !work.pushes());
+        let flow = match wqe.request.target {
+            Target::Datagram { route, qpn, .. } => Flow { route, slot: qpn.slot() },
+            _ => qp.flow(),
+        };
+
+        let has_payload = work.pushes() || matches!(work, Work::AtomicWrite { .. });
+        env.send(link, &flow, &headers, if has_payload { bytes } else { 0 }, |keys, payload| {
+            if let Work::AtomicWrite { value, .. } = work {
+                payload.copy_from_slice(value);
+                return Ok(());
+            }
+            entry.read(keys, qp, offset, payload)
+        })
+    }
+
+    /// Sends some of the `packets` in the middle of a SEND or WRITE, and returns how many.
+    #[inline]
+    pub(super) fn emit_middles(
+        &self,
+        entry: Entry<'_, Wqe>,
+        packets: Range<u64>,
+        qp: &Identity,
+        env: &mut Env,
+        link: &mut impl Link,
+    ) -> u32 {
+        let headers = self.headers(entry.value, packets.start..packets.start + 1, qp);
+        let (offset, len) = entry.value.bytes(packets.start, packets.end, qp.attributes.mtu);
+        // An inline request has no buffers in its list, so its packets are sent singly.
+        env.send_run(link, qp, &headers, |keys| {
+            keys.stretch(qp.accessor.pd, entry.sges(), offset, len)
+        })
+    }
+
+    #[inline(always)]
+    fn headers(&self, wqe: &Wqe, packets: Range<u64>, qp: &Identity) -> Headers {
+        let (offset, bytes) = wqe.bytes(packets.start, packets.end, packet_size(qp));
+        let position = match wqe.sliced {
+            true => Position::Only,
+            false => Position::new(packets.start == wqe.first, packets.end == wqe.end),
+        };
         let mut headers =
             Headers::new(Opcode::default(), qp.attributes.peer_qpn, self.at.psn(packets.start));
         let (operation, notice) = describe(wqe, offset, bytes, &mut headers);
@@ -95,62 +138,19 @@ impl Requester {
             Notice::Immediate(data) => (Extra::Immediate, data),
             Notice::Invalidate(rkey) => (Extra::Invalidate, rkey.0),
         };
-        headers.opcode = Opcode::new(service, operation, position, extra);
-        headers.ack_request =
-            service.is_reliable() && (wants_ack || headers.opcode.position().ends());
+        headers.opcode = Opcode::new(qp.kind.service(), operation, position, extra);
         headers.solicited = position.ends()
             && wqe.request.flags.contains(SendFlags::SOLICITED)
             && (operation == Operation::Send || extra == Extra::Immediate);
-
-        let mut flow = qp.flow();
         match wqe.request.target {
             Target::Connected => {}
             Target::Xrc(srqn) => headers.srqn = srqn,
-            Target::Datagram { route, qpn, qkey } => {
+            Target::Datagram { qpn, qkey, .. } => {
                 let qkey = if qkey >> 31 == 0 { qkey } else { qp.attributes.qkey };
                 (headers.destination, headers.deth) = (qpn, Deth { qkey, source: qp.qpn });
-                flow = Flow { route, slot: qpn.slot() };
             }
         }
-
-        let has_payload = wqe.request.work.pushes() || operation == Operation::AtomicWrite;
-        env.send(link, &flow, &headers, if has_payload { bytes } else { 0 }, |keys, payload| {
-            if let Work::AtomicWrite { value, .. } = &wqe.request.work {
-                payload.copy_from_slice(value);
-                return Ok(());
-            }
-            entry.read(keys, qp, offset, payload)
-        })
-    }
-
-    /// Sends Middle packets of a SEND or WRITE, which differ only in PSN and payload, and returns
-    /// how many left. Whatever stopped the rest is for [`emit`](Self::emit) to find.
-    #[inline]
-    pub(super) fn emit_middles(
-        &self,
-        entry: Entry<'_, Wqe>,
-        packets: std::ops::Range<u64>,
-        qp: &Identity,
-        env: &mut Env,
-        link: &mut impl Link,
-    ) -> u32 {
-        let (wqe, flow, mtu) = (entry.value, qp.flow(), qp.attributes.mtu.bytes());
-        let operation =
-            if let Work::Send(_) = wqe.request.work { Operation::Send } else { Operation::Write };
-        let opcode = Opcode::new(qp.kind.service(), operation, Position::Middle, Extra::None);
-        let mut headers = Headers::new(opcode, qp.attributes.peer_qpn, self.at.psn(packets.start));
-        if let Target::Xrc(srqn) = wqe.request.target {
-            headers.srqn = srqn;
-        }
-        let sent = packets.take_while(|&seq| {
-            let offset = (seq - wqe.first) as u32 * mtu;
-            headers.psn = self.at.psn(seq);
-            env.send(link, &flow, &headers, mtu, |keys, payload| {
-                entry.read(keys, qp, offset, payload)
-            })
-            .is_ok()
-        });
-        sent.count() as u32
+        headers
     }
 }
 
@@ -173,7 +173,7 @@ fn describe(wqe: &Wqe, offset: u32, bytes: u32, headers: &mut Headers) -> (Opera
     let operation = match wqe.request.work {
         Work::Send(notice) => return (Operation::Send, notice),
         Work::Write { remote, immediate } => {
-            headers.reth = reth(remote, wqe.length);
+            headers.reth = reth(remote, if wqe.sliced { bytes } else { wqe.length });
             return (Operation::Write, immediate.map_or(Notice::None, Notice::Immediate));
         }
         Work::Read { remote } => {

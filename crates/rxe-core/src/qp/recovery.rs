@@ -82,6 +82,12 @@ impl Recovery {
         self.careful || (self.wary > 0 && may_be_refused())
     }
 
+    /// A probe would be one more packet for a slow receiver to refuse.
+    #[inline]
+    pub(super) fn may_probe(&self) -> bool {
+        self.wary == 0
+    }
+
     pub(super) fn wait_for(&mut self, seq: u64) {
         (self.gate, self.careful) = (Some(seq), false);
     }
@@ -109,11 +115,13 @@ impl Requester {
         }
     }
 
-    /// Notes that the packets from `before` up to `unacked` are done with.
+    /// Notes that the packets before `unacked` are done with.
     #[inline]
-    pub(super) fn advanced(&mut self, before: u64, qp: &Identity, env: &mut Env) {
+    pub(super) fn advanced(&mut self, qp: &Identity, env: &mut Env) {
         let Some(peer) = self.peer else { return };
         let (at, recovery, peer) = (&mut self.at, &mut self.recovery, env.peers.get(peer));
+        let before = std::mem::replace(&mut at.refunded, at.unacked);
+        at.advanced_at = env.now;
         // An even share is near enough, and comes out right when the last packet is done.
         at.cursor = at.cursor.max(at.unacked);
         let share = u64::from(at.charged) * (at.unacked - before) / (at.cursor - before);
@@ -137,9 +145,9 @@ impl Requester {
         let recovery = &mut self.recovery;
         recovery.probes = 0;
         recovery.stall_at = env.now + STALL.max(probe_delay.unwrap_or_default());
-        // A probe would be one more packet for a slow receiver to refuse.
-        recovery.probe_at =
-            probe_delay.filter(|_| recovery.wary == 0).map_or(Time::NEVER, |delay| env.now + delay);
+        recovery.probe_at = probe_delay
+            .filter(|_| recovery.may_probe())
+            .map_or(Time::NEVER, |delay| env.now + delay);
         recovery.timeout_at = match qp.attributes.timeout {
             0 => Time::NEVER,
             code => {

@@ -213,6 +213,7 @@ impl Replies {
             let (nak, failure) = match reply.send_next(qp, env, link) {
                 Ok(bytes) => {
                     budget = budget.saturating_sub(bytes.max(256));
+                    budget -= reply.send_middles(budget, qp, env, link);
                     if reply.packets == 0 {
                         self.pending.pop_front();
                     }
@@ -311,12 +312,37 @@ impl Reply {
             }
             _ => Ok(()),
         })?;
-
-        if let Answer::Data(_, source) = &mut self.answer {
-            source.address = source.address.wrapping_add(len.into());
-            source.length -= len;
-        }
-        (self.psn, self.packets, self.begun) = (self.psn + 1, self.packets - 1, true);
+        self.advance(1, len);
         Ok(len)
+    }
+
+    /// Sends up to `budget` bytes in the Middle packets that come next, and returns how many.
+    #[inline]
+    fn send_middles(
+        &mut self,
+        budget: u32,
+        qp: &Identity,
+        env: &mut Env,
+        link: &mut impl Link,
+    ) -> u32 {
+        let (Answer::Data(by, source), 2..) = (self.answer, self.packets) else { return 0 };
+        let (service, mtu) = (qp.kind.service(), qp.attributes.mtu.bytes());
+        let opcode = Opcode::new(service, Operation::ReadResponse, Position::Middle, Extra::None);
+        let headers = Headers::new(opcode, qp.attributes.peer_qpn, self.psn);
+        let middles = Reth { length: budget.min((self.packets - 1) * mtu), ..source };
+        let sent = env.send_run(link, qp, &headers, |keys| {
+            keys.remote(by, middles, Access::REMOTE_READ).ok()
+        });
+        self.advance(sent, sent * mtu);
+        sent * mtu
+    }
+
+    #[inline]
+    fn advance(&mut self, packets: u32, bytes: u32) {
+        if let Answer::Data(_, source) = &mut self.answer {
+            source.address = source.address.wrapping_add(bytes.into());
+            source.length -= bytes;
+        }
+        (self.psn, self.packets, self.begun) = (self.psn + packets, self.packets - packets, true);
     }
 }

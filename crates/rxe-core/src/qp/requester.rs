@@ -9,8 +9,8 @@ use super::context::{BUSY_WAIT, Env, Identity, Unsent};
 use super::handle::Wqe;
 use super::outgoing::packet_size;
 use super::recovery::Recovery;
+use super::slicing::Accepted;
 use super::{QpKind, State};
-use crate::Psn;
 use crate::congestion::{PACKET_OVERHEAD, PeerId, QUANTUM};
 use crate::counters::Counter;
 use crate::failure::Failure;
@@ -19,6 +19,10 @@ use crate::memory::Access;
 use crate::queue::{CompletionQueue, Entry, Reader};
 use crate::reorder::Reorder;
 use crate::work::{SendFlags, Target, Work};
+use crate::{Psn, Time};
+
+/// With this many requests behind it, a message's completion can wait for the next ones'.
+const DEEP_QUEUE: u32 = 8;
 
 /// The sending side of a queue pair. The completer and recovery work on the same state.
 pub(super) struct Requester {
@@ -46,6 +50,8 @@ pub(super) struct Progress {
     pub(super) cursor_entry: u32,
     /// The first packet that has never been sent.
     pub(super) sent: u64,
+    /// The packet after the last one that asked for an ACK.
+    pub(super) asked: u64,
     /// The first packet that belongs to no request yet, and how many requests have theirs.
     pub(super) assigned: u64,
     pub(super) started: u32,
@@ -53,7 +59,11 @@ pub(super) struct Progress {
     pub(super) reads: u32,
     /// This queue pair's part of what is in flight to the peer.
     pub(super) charged: u32,
+    /// The packets before this no longer count in it, and when that last changed.
+    pub(super) refunded: u64,
+    pub(super) advanced_at: Time,
     pub(super) in_line: bool,
+    pub(super) accepted: Accepted,
     /// A request that fails once those before it have finished.
     pub(super) doomed: Option<(u32, Failure)>,
 }
@@ -126,13 +136,18 @@ impl Requester {
             let (_, mut bytes) = wqe.value.bytes(seq, end, mtu);
             budget = budget.saturating_sub(bytes.max(2 * PACKET_OVERHEAD));
             let stop = self.recovery.stops_after(|| wqe.value.claims_receive(seq));
+            let pauses = budget == 0 || end == wqe.value.end;
+            let asks = stop || pauses && !self.streams_on(wqe.value, end, charge + bytes, qp, env);
 
-            if let Err(unsent) = self.emit(wqe, seq..end, stop || budget == 0, qp, env, link) {
+            if let Err(unsent) = self.emit(wqe, seq..end, asks, qp, env, link) {
                 let unasked = seq > wqe.value.first && wqe.value.request.work.pushes();
                 self.recovery.cut_short = if seq == began { was_cut_short } else { unasked };
                 self.hold_up(entry, unsent, qp, env);
                 ready = false;
                 break;
+            }
+            if asks {
+                self.at.asked = end;
             }
             let pushes = wqe.value.request.work.pushes();
             if pushes && !stop && end + 1 < wqe.value.end {
@@ -162,6 +177,21 @@ impl Requester {
             self.launched(began, charge, qp, env);
         }
         ready
+    }
+
+    /// Whether so much follows at once after packet `end` that it can do the asking for an ACK. Each
+    /// ACK costs both ends a system call. Should nothing follow after all, a probe asks.
+    #[inline]
+    fn streams_on(&self, wqe: &Wqe, end: u64, sending: u32, qp: &Identity, env: &mut Env) -> bool {
+        let Some(peer) = self.peer.filter(|_| wqe.length >= QUANTUM && wqe.request.work.pushes())
+        else {
+            return false;
+        };
+        let unasked = end.saturating_sub(self.at.asked) * u64::from(qp.attributes.mtu.bytes());
+        (end < wqe.end || self.queue.get(self.at.cursor_entry + DEEP_QUEUE).is_some())
+            && end > self.at.sent
+            && self.recovery.may_probe()
+            && env.peers.get(peer).can_wait_for_ack(unasked, sending)
     }
 
     pub(super) fn hold_up(&mut self, entry: u32, unsent: Unsent, qp: &Identity, env: &Env) {
@@ -233,8 +263,12 @@ impl Requester {
                 env.keys.invalidate(qp.accessor, *rkey, false).map(|()| 0).map_err(Failure::Window)
             }
         };
+        // A WRITE with no earlier request under way is not part of a stream.
+        let sliced = matches!(wqe.value.request.work, Work::Write { remote, immediate: None }
+            if entry > 0 && self.at.accepted.covers(remote, length));
         match (packets, self.queue.get_mut(entry)) {
             (Ok(packets), Some(wqe)) => {
+                wqe.sliced = sliced;
                 (wqe.first, wqe.end) = (self.at.assigned, self.at.assigned + u64::from(packets));
                 (self.at.assigned, self.at.started) = (wqe.end, entry + 1);
             }

@@ -63,7 +63,7 @@ impl From<Overflow> for Stop {
 
 impl Responder {
     /// Handles one request of a reliable connection.
-    #[inline]
+    #[inline(always)]
     pub(super) fn respond(
         &mut self,
         request: &Packet<'_>,
@@ -88,6 +88,12 @@ impl Responder {
                 return Ok(());
             }
         }
+        if self.early.first().is_some() { self.catch_up(inbox, qp, env) } else { Ok(()) }
+    }
+
+    /// Executes the requests that were waiting for a gap to close.
+    #[cold]
+    fn catch_up(&mut self, inbox: &mut Inbox, qp: &Identity, env: &mut Env) -> Result<(), Failure> {
         while let Some(held) = self.early.take(self.expected, env.now, &mut env.pool) {
             let accepted = self.accept(&held.packet(), inbox, qp, env);
             env.pool.give(held);
@@ -134,7 +140,7 @@ impl Responder {
     }
 
     /// Executes the expected request, and arranges its response.
-    #[inline]
+    #[inline(always)]
     fn accept(
         &mut self,
         request: &Packet<'_>,
@@ -185,7 +191,7 @@ impl Responder {
     }
 
     /// Executes one request. The checks run in the order that decides which NAK a bad one earns.
-    #[inline]
+    #[inline(always)]
     fn execute(
         &mut self,
         request: &Packet<'_>,
@@ -254,7 +260,7 @@ impl Responder {
 }
 
 /// Whose memory a request may reach. In XRC that is up to the shared receive queue that it names.
-#[inline]
+#[inline(always)]
 fn resolve<'a>(
     headers: &Headers,
     qp: &Identity,
@@ -269,7 +275,7 @@ fn resolve<'a>(
 }
 
 /// Puts a SEND or WRITE packet's payload in memory, and returns the message's length so far.
-#[inline]
+#[inline(always)]
 fn place(
     request: &Packet<'_>,
     message: &Message,

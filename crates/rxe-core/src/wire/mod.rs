@@ -5,6 +5,7 @@ mod packet;
 mod syndrome;
 
 pub use opcode::{Extra, Opcode, Operation, Position, Service};
+pub(crate) use packet::Template;
 pub use packet::{Aeth, AtomicEth, Deth, Headers, Malformed, Packet, Reth};
 pub use syndrome::{Nak, RnrTimer, Syndrome};
 

@@ -4,7 +4,7 @@ use zerocopy::byteorder::big_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::opcode::Extensions;
-use super::{DEFAULT_PKEY, ICRC_LEN, MAX_PACKET_LEN, Opcode, Syndrome};
+use super::{BTH_LEN, DEFAULT_PKEY, ICRC_LEN, MAX_PACKET_LEN, Opcode, Syndrome};
 use crate::counters::Counter;
 use crate::{Psn, Qpn, Rkey, Srqn};
 
@@ -13,6 +13,7 @@ const PAD_SHIFT: u8 = 4;
 const VERSION: u8 = 0x0f;
 const ACK_REQUEST: u32 = 1 << 31;
 const LOW_24: u32 = 0xff_ffff;
+const RETH_LEN: usize = 16;
 
 /// A packet's transport headers. The opcode says which extension headers are present; the
 /// others are ignored when encoding and hold their defaults after parsing.
@@ -125,7 +126,7 @@ impl From<Malformed> for Counter {
 
 impl<'a> Packet<'a> {
     /// Parses a UDP payload. The ICRC must be there, but is not checked.
-    #[inline]
+    #[inline(always)]
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Malformed> {
         if bytes.len() > MAX_PACKET_LEN {
             return Err(Malformed::Oversized);
@@ -178,7 +179,7 @@ impl Headers {
     /// # Panics
     ///
     /// If `out` is shorter than [`packet_len`](Self::packet_len).
-    #[inline]
+    #[inline(always)]
     pub fn encode<'a>(&self, payload_len: usize, out: &'a mut [u8]) -> &'a mut [u8] {
         let pad = payload_len.wrapping_neg() % 4;
         let flags = if self.solicited { SOLICITED } else { 0 } | (pad as u8) << PAD_SHIFT;
@@ -195,7 +196,7 @@ impl Headers {
         payload
     }
 
-    #[inline]
+    #[inline(always)]
     fn read_extensions(&mut self, from: &mut Reader<'_>) -> Result<(), Malformed> {
         let present = self.opcode.extensions();
         if present.is_empty() {
@@ -230,7 +231,7 @@ impl Headers {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn write_extensions(&self, to: &mut Writer<'_>) {
         let present = self.opcode.extensions();
         if present.is_empty() {
@@ -266,6 +267,40 @@ impl Headers {
         if present.contains(Extensions::EXTRA) {
             to.u32(self.extra);
         }
+    }
+}
+
+/// The headers of a run of Middle packets, or of WRITEs to consecutive addresses, encoded once.
+pub(crate) struct Template {
+    /// Room for a BTH, an XRCETH and a RETH.
+    bytes: [u8; 32],
+    len: usize,
+    psn: Psn,
+    reth: Option<Reth>,
+}
+
+impl Template {
+    /// Takes the first packet's headers, which do not ask for an acknowledgement.
+    #[inline]
+    pub(crate) fn new(first: &Headers) -> Self {
+        let mut packet = [0; 32 + ICRC_LEN];
+        first.encode(0, &mut packet);
+        let [bytes @ .., _, _, _, _] = packet;
+        let reth = first.opcode.extensions().contains(Extensions::RETH).then_some(first.reth);
+        Self { bytes, len: first.opcode.headers_len(), psn: first.psn, reth }
+    }
+
+    /// Writes the next packet's headers to `out`, and returns what follows them.
+    #[inline]
+    pub(crate) fn encode_next<'a>(&mut self, out: &'a mut [u8]) -> &'a mut [u8] {
+        Writer(out).put(self.bytes);
+        Writer(&mut out[BTH_LEN - 4..]).u32(self.psn.get());
+        self.psn += 1;
+        if let Some(reth) = &mut self.reth {
+            Writer(&mut out[self.len - RETH_LEN..]).u64(reth.address);
+            reth.address = reth.address.wrapping_add(reth.length.into());
+        }
+        &mut out[self.len..]
     }
 }
 

@@ -57,6 +57,17 @@ fn a_buffer_that_overflows_costs_few_packets_and_progress_continues() {
     }
 }
 
+#[test]
+fn the_window_grows_on_a_path_with_a_long_round_trip() {
+    let (mut world, a, b) = World::pair(BULKY, Attributes { timeout: 18, ..attributes() });
+    world.network.delay = Duration::from_millis(15);
+    let start = world.now();
+    a.post(0, write(b.memory.remote(0)), MEGABYTE);
+    world.run_until(|_| a.sent() == all(1, Success));
+    // The first window alone would take sixteen round trips.
+    assert!(world.now() - start < 2 * world.network.delay * 12);
+}
+
 /// How long a small WRITE takes to complete.
 fn latency(world: &mut World, from: &End, to: &End) -> Duration {
     let start = world.now();

@@ -21,6 +21,7 @@ mod requests;
 mod resending;
 mod seeds;
 mod states;
+mod streams;
 
 /// What nearly every scripted test needs.
 mod prelude {

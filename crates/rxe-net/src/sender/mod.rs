@@ -10,7 +10,7 @@ mod socket;
 #[cfg(test)]
 mod tests;
 
-use rxe_core::link::{Flow, Link, SendError};
+use rxe_core::link::{Flow, Link, SendError, send_singly};
 
 use self::batch::Span;
 use self::lane::Ledger;
@@ -21,7 +21,7 @@ use crate::sys::MAX_MESSAGES;
 
 /// Packets leave when about this many bytes wait. More saves system calls; less stays in the
 /// processor's cache and lets the receiver start sooner.
-const SEND_THRESHOLD: usize = 64 << 10;
+const SEND_THRESHOLD: usize = 128 << 10;
 /// The longest batch, or the longest datagram, fits above the threshold.
 const ARENA_LEN: usize = SEND_THRESHOLD + (64 << 10);
 
@@ -156,5 +156,35 @@ impl Link for Sender {
             _ => self.batches.push(Span::lone(place, start, len)),
         }
         Ok(())
+    }
+
+    /// Only the first packet of each batch needs to be admitted and found a place.
+    #[inline]
+    fn send_run(
+        &mut self,
+        flow: &Flow,
+        len: usize,
+        count: usize,
+        mut write: impl FnMut(&mut [u8]) -> bool,
+    ) -> usize {
+        let mut sent = 0;
+        while sent < count && send_singly(self, flow, len, 1, &mut write) == 1 {
+            sent += 1;
+            let Some(batch) = self.batches.last_mut().filter(|batch| batch.segment_len == len)
+            else {
+                continue;
+            };
+            let socket = &mut self.pool[batch.socket].socket;
+            let room = batch.room(socket.max_segments).min(count - sent);
+            for packet in self.arena[batch.end..].chunks_exact_mut(len).take(room) {
+                if !write(packet) {
+                    return sent;
+                }
+                socket.seal(batch.packets, packet);
+                batch.push(len);
+                sent += 1;
+            }
+        }
+        sent
     }
 }

@@ -141,3 +141,14 @@ fn a_path_that_shrinks_refuses_long_packets_and_never_fragments() {
     assert_eq!(bench.send(1, 5, 1000), Ok(()));
     assert!(bench.socket().max_segments > 1);
 }
+
+#[test]
+fn a_run_fills_its_batches_and_stops_at_an_abandoned_packet() {
+    let mut bench = Bench::new("127.0.0.1");
+    bench.socket().max_segments = 4;
+    let mut numbers = 0..10;
+    let write = |packet: &mut [u8]| numbers.next().map(|number| packet.fill(number)).is_some();
+    assert_eq!(bench.sender.send_run(&bench.flow, 100, 20, write), 10);
+    bench.sender.flush();
+    (0..10).for_each(|number| assert_eq!(bench.receive(), (number, u16::from(number % 4))));
+}

@@ -18,7 +18,7 @@ use rxe_core::{Time, cm};
 pub use scenario::{Scenario, Shape};
 use stream::Stream;
 
-use crate::rig::{End, Faults, Memory, REGION_ACCESS, World};
+use crate::rig::{End, Faults, LARGE_BUFFER, Memory, REGION_ACCESS, SMALL_BUFFER, World};
 
 /// Faults stop after this long, which is less than eight timeouts: so however heavy they are, no
 /// connection has an excuse to fail.
@@ -67,7 +67,9 @@ pub fn check(scenario: &Scenario) -> World {
 impl Run {
     fn new(scenario: &Scenario) -> Self {
         let Scenario { seed, hosts, family, longest, severed, .. } = *scenario;
-        let (mut world, mut random) = (World::new(hosts, family, seed), Rng::with_seed(!seed));
+        let mut random = Rng::with_seed(!seed);
+        let believed = if random.bool() { SMALL_BUFFER } else { LARGE_BUFFER };
+        let mut world = World::with_buffers(believed, hosts, family, seed);
         for host in &mut world.hosts {
             (host.lag, host.buffer) = (scenario.lag, scenario.buffer.unwrap_or(usize::MAX));
         }

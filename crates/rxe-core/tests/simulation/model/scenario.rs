@@ -102,7 +102,11 @@ impl Scenario {
             family: pick(Family::BOTH, random),
             hosts,
             connections,
-            longest: if bulky { 200_000 } else { pick([600, 3000, 9000], random) },
+            longest: if bulky {
+                pick([200_000, 600_000], random)
+            } else {
+                pick([600, 3000, 9000], random)
+            },
             faults,
             partitions,
             severed: partitions > 0 && one_in(6, random),

@@ -12,7 +12,9 @@ use super::memory::Memory;
 use super::network::{Datagram, Network};
 
 /// What many systems allow an unprivileged socket.
-const RECEIVE_BUFFER: usize = 208 << 10;
+pub const SMALL_BUFFER: usize = 208 << 10;
+/// What a daemon asks for.
+pub const LARGE_BUFFER: usize = 4 << 20;
 
 pub struct Host {
     pub address: Gid,
@@ -34,8 +36,8 @@ pub struct Host {
 }
 
 impl Host {
-    pub(super) fn new(address: Gid, seed: u64) -> Self {
-        let (port_mtu, buffer) = (Mtu::B4096, RECEIVE_BUFFER);
+    pub(super) fn new(address: Gid, buffer: usize, seed: u64) -> Self {
+        let port_mtu = Mtu::B4096;
         let config = ShardConfig { slot: Slot(1), port_mtu, receive_buffer: buffer, seed };
         Self {
             address,

@@ -11,7 +11,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
 pub use end::{End, Log, PD, QKEY, Spec, attributes, request};
-pub use host::Host;
+pub use host::{Host, LARGE_BUFFER, SMALL_BUFFER};
 pub use memory::{Memory, REGION_ACCESS};
 pub use network::{Datagram, Faults, Network, Seen};
 use rxe_core::counters::Counter;
@@ -56,8 +56,13 @@ pub struct World {
 
 impl World {
     pub fn new(hosts: usize, family: Family, seed: u64) -> Self {
+        Self::with_buffers(SMALL_BUFFER, hosts, family, seed)
+    }
+
+    /// The size of the sockets' buffers also bounds the congestion windows.
+    pub fn with_buffers(buffer: usize, hosts: usize, family: Family, seed: u64) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
-        let hosts = (0..hosts).map(|host| Host::new(family.address(host), random.u64(..)));
+        let hosts = (0..hosts).map(|host| Host::new(family.address(host), buffer, random.u64(..)));
         Self { family, hosts: hosts.collect(), network: Network::new(random.u64(..)) }
     }
 

@@ -74,6 +74,8 @@ pub struct Network {
     pub now: Time,
     pub random: fastrand::Rng,
     pub faults: Faults,
+    /// How long a packet travels.
+    pub delay: Duration,
     /// Hosts that are cut off, and when.
     pub partitions: Vec<(Gid, Range<Time>)>,
     /// Longer packets are refused.
@@ -91,6 +93,7 @@ impl Network {
             now: Time(1_000_000_000),
             random: fastrand::Rng::with_seed(seed),
             faults: Faults::default(),
+            delay: DELAY,
             partitions: Vec::new(),
             longest_packet: usize::MAX,
             trace: None,
@@ -147,7 +150,7 @@ impl Network {
             datagram.bytes[bit / 8] ^= 1 << (bit % 8);
         }
         self.launched += 1;
-        self.travelling.insert((self.now + DELAY + lateness, self.launched), datagram);
+        self.travelling.insert((self.now + self.delay + lateness, self.launched), datagram);
     }
 
     /// From a microsecond to longer than a timeout, with each order of magnitude as likely.
