@@ -79,6 +79,8 @@ def bandwidth(
     flags = ("-s", size, "-D", bed.seconds, "--report_gbits")
     _, client = perftest(bed, pair, f"ib_{operation}_bw", *flags, faults=faults)
     _, _, _, _, mpps = _result_line(client)
+    if not mpps:
+        raise Failure(f"perftest measured nothing:\n{client.stdout}{client.stderr}")
     # The bandwidth column has only two decimals, which is too few for a slow contender.
     return {"gbps": mpps * size * 8e-3, "mpps": mpps}
 

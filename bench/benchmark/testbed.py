@@ -7,6 +7,7 @@ from itertools import count
 from pathlib import Path
 
 from harness import (
+    LINUX_6_12,
     Argument,
     GuestOptions,
     Host,
@@ -92,9 +93,11 @@ class Testbed:
     def guest(self) -> dict[str, Pair]:
         """Both stacks in one emulated guest, each talking to itself at a path MTU of 1024.
 
-        Kernel rxe holds UDP port 4791, so rxe gets a network namespace to itself.
+        Kernel rxe holds UDP port 4791, so rxe gets a network namespace to itself. Both compute the
+        ICRC from tables: the CPU has no carry-less multiply, which QEMU would do bit by bit.
         """
-        guest = boot(self.lab, GuestOptions(cpus=2), f"guest{self.lab.next_number()}")
+        linux = replace(LINUX_6_12, emulator=("qemu-system-x86_64", "-cpu", "max,-pclmulqdq"))
+        guest = boot(self.lab, GuestOptions(linux, cpus=2), f"guest{self.lab.next_number()}")
         buffer = largest_buffer()
         setup = f"""
             echo {buffer} | tee /proc/sys/net/core/rmem_max >/proc/sys/net/core/wmem_max
