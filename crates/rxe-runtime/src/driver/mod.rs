@@ -30,6 +30,8 @@ use crate::{Error, lock};
 
 /// How many posts in a row may wait to share a system call.
 const BURST: u32 = 128;
+/// A request behind this many others is not one whose latency anyone is counting.
+const LONG_QUEUE: u32 = 16;
 /// A poller that has found nothing for this long lets other threads run: its peer may be one.
 const PATIENCE: Duration = Duration::from_micros(200);
 
@@ -71,18 +73,21 @@ impl Driver {
         Ok(result)
     }
 
-    /// Sees to it that posted work is sent. `alone` says that its queue pair had nothing under way.
+    /// Sees to it that posted work is sent. Its queue pair has `earlier` requests under way.
     ///
-    /// While a thread is polling, the posts of a burst wait for the next poll, so that they leave
-    /// together. Should that never come, the next tick sends them. An application that signals
-    /// only one request in many is going to wait for that one, so it ends a burst.
+    /// The posts of a burst wait, so that they leave together: for the next poll while a thread is
+    /// polling, and behind a long queue for its next ACK. Should neither come, the next tick sends
+    /// them. An application that signals one request in many waits for that one, so it ends a burst.
     #[inline]
-    pub(crate) fn posted(&self, alone: bool, signaled: bool) {
+    pub(crate) fn posted(&self, earlier: u32, signaled: bool) {
         let in_burst = self.presence.posted();
-        let has_company = !alone || in_burst > 1 || self.presence.is_streaming();
-        let awaited = self.presence.is_rare_signal(signaled);
-        let waits = has_company && !awaited && !in_burst.is_multiple_of(BURST);
-        if waits && self.handover.watch() == Watch::Standby {
+        let ends_burst = self.presence.is_rare_signal(signaled) || in_burst.is_multiple_of(BURST);
+        let may_wait = match self.handover.watch() {
+            Watch::Standby => earlier > 0 || in_burst > 1 || self.presence.is_streaming(),
+            Watch::Attentive => earlier >= LONG_QUEUE,
+            Watch::Asleep => false,
+        };
+        if may_wait && !ends_burst {
             return;
         }
         match self.try_lock() {

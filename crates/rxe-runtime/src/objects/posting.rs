@@ -23,7 +23,7 @@ impl Qp {
     pub unsafe fn post_receive(&self, id: u64, sges: &[Sge]) -> Result<(), Error> {
         self.context().check_process()?;
         if self.handle.post_receive(id, sges)? {
-            self.driver.posted(true, true);
+            self.driver.posted(0, true);
         }
         Ok(())
     }
@@ -73,9 +73,9 @@ impl Drop for Posting<'_> {
     #[inline]
     fn drop(&mut self) {
         if self.posted > 0 {
-            let alone = self.qp.handle.outstanding_sends() <= self.posted;
+            let earlier = self.qp.handle.outstanding_sends().saturating_sub(self.posted);
             self.qp.handle.ring();
-            self.qp.driver.posted(alone, self.signaled);
+            self.qp.driver.posted(earlier, self.signaled);
         }
     }
 }
