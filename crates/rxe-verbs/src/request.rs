@@ -172,7 +172,8 @@ impl<'a> Request<'a> {
     /// Points a window at a span of a region that has [`Access::WINDOW_BIND`], under a new key.
     /// [`Window::remote`] has that key at once, and it works once this request has completed.
     ///
-    /// An empty span unbinds a window of type 1.
+    /// An empty span unbinds a window of type 1. If the post is refused, the earlier binding stands
+    /// under its earlier key.
     pub fn bind(window: &mut Window, span: Span, access: Access) -> Self {
         let flaw = (!window.suits(span)).then_some(Span::FOREIGN);
         Self { flaw, ..Self::new(Work::Bind(window.rebind(span, access)), ()) }

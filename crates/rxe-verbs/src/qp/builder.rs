@@ -55,7 +55,7 @@ impl Pd {
             xrc_domain: None,
             capacity: SendCapacity { depth: 128, sges: 4, inline_bytes: 64 },
             receive_depth: 128,
-            shard: None,
+            shard: self.shard,
             gid_index: None,
             qkey: 0,
         }

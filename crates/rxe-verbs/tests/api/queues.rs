@@ -101,3 +101,21 @@ fn a_completion_queue_can_hold_a_million() -> Result<()> {
     assert_eq!(Rig::new()?.device.create_cq(1 << 20)?.capacity(), 1 << 20);
     Ok(())
 }
+
+#[test]
+fn a_parent_domain_shares_its_memory_and_uses_its_thread_domain() -> Result<()> {
+    let device = Device::open()?;
+    let (pd, cq, domain) =
+        (device.create_pd()?, device.create_cq(4)?, device.create_thread_domain());
+    let parent = pd.create_parent_domain(&domain);
+    let (a, b) = (parent.create_qp(QpKind::Rc, &cq)?, pd.create_qp(QpKind::Rc, &cq)?);
+    let neighbour = pd.qp_builder(QpKind::Rc, &cq).thread_domain(&domain).build()?;
+    let slot = |qp: &Qp| qp.endpoint().qpn.slot();
+    assert!(slot(&a) == slot(&neighbour) && slot(&a) != slot(&b));
+
+    connect(&a, &b)?;
+    let shared = parent.create_region(8, Access::REMOTE_READ)?;
+    a.post(Request::read(pd.create_buffer(8)?, shared.remote()))?;
+    assert_eq!(cq.wait(PATIENCE)?.into_buffer()?.len(), 8);
+    Ok(())
+}
