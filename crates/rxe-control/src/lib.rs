@@ -17,6 +17,7 @@ mod client;
 mod device;
 mod error;
 mod identity;
+mod size;
 mod sys;
 mod text;
 
@@ -25,6 +26,7 @@ pub use client::{Client, ShardLease};
 pub use device::{DeviceId, DeviceInfo};
 pub use error::{Error, Refusal, describe_port_holders};
 pub use protocol::{DaemonInfo, Mode, Notice};
+pub use size::parse_size;
 pub use sys::spawn_thread;
 #[cfg(feature = "plane")]
 pub use sys::watch;

@@ -168,15 +168,8 @@ fn listen(address: Option<IpAddr>, port: u16) -> Result<Report> {
 }
 
 fn size(text: &str) -> Result<usize, &'static str> {
-    let digits = text.trim_end_matches(char::is_alphabetic);
-    let unit = match &*text[digits.len()..].to_ascii_lowercase() {
-        "" | "b" => Some(1),
-        "k" | "kb" | "kib" => Some(1 << 10),
-        "m" | "mb" | "mib" => Some(1 << 20),
-        _ => None,
-    };
-    let size = unit.and_then(|unit| digits.trim().parse::<usize>().ok()?.checked_mul(unit));
-    size.filter(|size| (1..=MAX_SIZE).contains(size))
+    rxe_control::parse_size(text)
+        .filter(|size| (1..=MAX_SIZE).contains(size))
         .ok_or("expected 1 to 64M, such as 4096 or 64K")
 }
 

@@ -49,15 +49,7 @@ pub fn socket(text: &str) -> Result<Address, String> {
 }
 
 pub fn size(text: &str) -> Result<usize, String> {
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let scale: Option<usize> = match &*unit.to_lowercase() {
-        "" | "b" => Some(1),
-        "k" | "kb" | "kib" => Some(1 << 10),
-        "m" | "mb" | "mib" => Some(1 << 20),
-        _ => None,
-    };
-    let bytes = scale.and_then(|scale| scale.checked_mul(number.trim().parse().ok()?));
-    bytes
+    rxe_control::parse_size(text)
         .filter(|bytes| (16 << 10..=512 << 20).contains(bytes))
         .ok_or("expected a whole number of bytes, KiB or MiB from 16KiB to 512MiB".into())
 }
