@@ -25,6 +25,10 @@ def test_a_taken_port_is_named_with_its_holder(host):
     assert f"UDP port 4791 on lo is held by python3 (pid {holder.pid}): end it" in line
 
 
+def test_a_port_that_kernel_rxe_holds_is_named(kernel):
+    assert "held by kernel rxe" in refused_start(kernel, "--netdev", "eth0")
+
+
 def test_a_second_daemon_is_refused_and_the_first_carries_on(host):
     first = start_daemon(host)
     assert "already listening on @rxe/daemon" in refused_start(host, "--netdev", "lo")

@@ -12,7 +12,7 @@ from .link import first
 LOCAL_LENGTH_ERROR, REMOTE_INVALID_REQUEST, REMOTE_OPERATION_ERROR = 1, 9, 11
 
 
-def test_reads_beyond_the_agreed_depth_are_served_but_not_sent(link):
+def test_reads_beyond_the_agreed_depth_are_served(link):
     """READ depth of 3, which the kernel rounds up"""
     link.scenario("read-depth")
 

@@ -30,8 +30,10 @@ def converse(ends, *command):
     a, b = ends
     server = a.start(*run_on(a, *command))
     server.wait_for(lambda: a.listens_on(PORT), "the server to listen")
+    before = counters(a)
     client = b.run(*run_on(b, *command, a.ipv4))
     server.wait()
+    assert (counters(a) - before)["packets_received"] >= 20
     # On one host, both ends of ibv_xsrq_pingpong name the same domain, and are told so.
     complaint = r"^rxe: (?!ibv_open_xrcd)|version information|ld\.so"
     assert not re.search(complaint, server.stderr + client.stderr, re.M)
@@ -77,7 +79,6 @@ def test_perftest(ends, operation, measure):
 
 def test_pingpong_over_ipv6(pair):
     converse(pair, "ibv_rc_pingpong", "-g", 2, "-n", 20, "-e")
-    assert counters(pair[1])["packets_sent"] >= 20
 
 
 def test_pingpong_without_a_gid_is_told_what_to_pass(host):
