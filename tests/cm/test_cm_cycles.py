@@ -48,7 +48,7 @@ def rig(pair):
 
 @pytest.mark.parametrize("cycles", [300, pytest.param(10_000, marks=pytest.mark.soak)])
 def test_connecting_and_closing_leaves_memory_and_descriptors_flat(rig, cycles):
-    # The daemon remembers its last 1,024 requests, which takes up to 200 KiB.
+    # The daemon remembers its last 1,024 requests, which the first third of the soak fills.
     rig.command(f"cycle {cycles // 3}")
     memory, descriptors = rig.usage()
     rig.command(f"cycle {cycles}")

@@ -1,6 +1,6 @@
 //! Requests that were dealt with, remembered so that a late copy starts nothing new.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use super::Id;
@@ -17,7 +17,8 @@ pub(super) type Origin = (Gid, Id);
 
 #[derive(Debug, Default)]
 pub(super) struct Ended {
-    answers: HashMap<Origin, Message>,
+    /// A hash table that is kept full doubles some time later, to make room for its tombstones.
+    answers: BTreeMap<Origin, Message>,
     expiries: VecDeque<(Time, Origin)>,
 }
 
