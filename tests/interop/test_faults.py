@@ -36,3 +36,6 @@ def test_every_operation_survives_loss(link):
     responses = f"{link.sent_by(link.server)} numgen inc mod 100 50"
     with link.dropping(requests, responses):
         link.scenario("pipeline=12")
+    if link.client.is_ours:
+        # Every WRITE here has four packets, so these are slices, whose bytes were checked too.
+        assert Opcode.WRITE_ONLY in [packet.opcode for packet in link.packets_from(link.client)]
