@@ -89,7 +89,8 @@ impl Build {
     fn link_aliases(&self, exports: &Exports, artifacts: &Path, out: &Path) -> io::Result<()> {
         ALIASES.iter().try_for_each(|alias| {
             let mut cc = self.link(alias, &exports.empty_nodes(), artifacts, out)?;
-            cc.args(["-nostdlib", "-Wl,-rpath,$ORIGIN,-z,noexecstack,--no-as-needed"]);
+            // The start files mark the floating-point ABI, without which armhf loads no library.
+            cc.args(["-nodefaultlibs", "-Wl,-rpath,$ORIGIN,-z,noexecstack,--no-as-needed"]);
             succeed(cc.arg(out.join(MAIN)))
         })
     }

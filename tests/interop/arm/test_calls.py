@@ -25,4 +25,5 @@ def test_with_no_device_a_program_fails_and_says_why(guest, target, program):
 
 @pytest.mark.parametrize("case", [name for name in CASES if "million" not in name])
 def test_verbs_case(guest, target, case):
-    guest.run(target.binary("rxe"), "run", "--", target.compile_c(*SOURCES), case)
+    process = guest.run(target.binary("rxe"), "run", "--", target.compile_c(*SOURCES), case)
+    assert "ld.so" not in process.stderr
