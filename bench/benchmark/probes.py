@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from harness import ROOT, Argument, Failure, Process, binary, compile_c
@@ -76,11 +77,15 @@ def _result_line(client: Process) -> list[float]:
 def bandwidth(
     bed: Testbed, pair: Pair, operation: str, size: int = 65536, faults: str | None = None
 ) -> Figures:
+    if operation == "read":
+        # So that the data leaves from the same core as every other contender's.
+        pair = replace(pair, server=pair.client, client=pair.server)
     flags = ("-s", size, "-D", bed.seconds, "--report_gbits")
     _, client = perftest(bed, pair, f"ib_{operation}_bw", *flags, faults=faults)
-    _, _, _, _, mpps = _result_line(client)
-    if not mpps:
-        raise Failure(f"perftest measured nothing:\n{client.stdout}{client.stderr}")
+    _, messages, _, _, mpps = _result_line(client)
+    # perftest reports 0 if it could not calibrate its clock, as happens under emulation. It counts
+    # messages all the same, except in the first and last quarter, rounded down to seconds.
+    mpps = mpps or messages / (bed.seconds - 2 * (bed.seconds // 4)) / 1e6
     # The bandwidth column has only two decimals, which is too few for a slow contender.
     return {"gbps": mpps * size * 8e-3, "mpps": mpps}
 
