@@ -17,10 +17,11 @@ use exports::Exports;
 const MAIN: &str = "libibverbs.so.1";
 /// Real libraries, not symbolic links: once preloaded, they answer `dlopen` by these names.
 const ALIASES: [&str; 3] = ["librdmacm.so.1", "libibverbs.so", "librdmacm.so"];
-const SYSFS_VIEW: &str = "librxe_sysfs.so";
+/// What `rxe-preload` is installed as.
+const PRELOAD: &str = "librxe_sysfs.so";
 
 /// The files that a build makes, in the order in which to preload them.
-pub const LIBRARIES: [&str; 5] = [MAIN, ALIASES[0], ALIASES[1], ALIASES[2], SYSFS_VIEW];
+pub const LIBRARIES: [&str; 5] = [MAIN, ALIASES[0], ALIASES[1], ALIASES[2], PRELOAD];
 
 /// How to build the libraries.
 pub struct Build {
@@ -45,11 +46,11 @@ impl Build {
         fs::create_dir_all(out)?;
         self.link_main(&exports, &artifacts, out)?;
         self.link_aliases(&exports, &artifacts, out)?;
-        fs::copy(artifacts.join(SYSFS_VIEW), out.join(SYSFS_VIEW))?;
+        fs::copy(artifacts.join("librxe_preload.so"), out.join(PRELOAD))?;
 
         let mut sources =
             vec![list, workspace().join("Cargo.lock"), workspace().join("Cargo.toml")];
-        for dep_info in ["librxe_abi.d", "librxe_sysfs.d"] {
+        for dep_info in ["librxe_abi.d", "librxe_preload.d"] {
             sources.extend(prerequisites(&fs::read_to_string(artifacts.join(dep_info))?));
         }
         Ok(sources)
@@ -59,7 +60,7 @@ impl Build {
     fn compile(&self) -> io::Result<PathBuf> {
         let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
         cargo.current_dir(workspace()).env_remove("RUSTC_WORKSPACE_WRAPPER");
-        cargo.args(["build", "--locked", "-p", "rxe-abi", "-p", "rxe-sysfs"]);
+        cargo.args(["build", "--locked", "-p", "rxe-abi", "-p", "rxe-preload"]);
         cargo.arg("--target-dir").arg(&self.target_dir);
         let mut artifacts = self.target_dir.clone();
         if let Some(target) = &self.target {

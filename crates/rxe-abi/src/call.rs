@@ -54,6 +54,15 @@ pub fn run<T>(name: &str, body: impl FnOnce() -> Result<T>) -> std::result::Resu
     outcome
 }
 
+/// For work that the program did not ask for: `errno` stays as it was, and a panic gives `None`.
+#[inline]
+pub fn quietly<T>(body: impl FnOnce() -> Option<T>) -> Option<T> {
+    let errno = get_errno();
+    let outcome = run("a wait", || Ok(body()));
+    set_errno(errno);
+    outcome.ok()?
+}
+
 /// For a call that waits on an [`EventQueue`](rxe_runtime::EventQueue) and returns zero or -1.
 ///
 /// `claim` runs each time a token has been read from `descriptor`, and says whether it delivered
@@ -86,6 +95,10 @@ fn fail(name: &str, Error { errno, reason }: Error) -> c_int {
     }
     set_errno(errno);
     errno
+}
+
+pub fn get_errno() -> c_int {
+    std::io::Error::last_os_error().raw_os_error().unwrap_or(0)
 }
 
 pub fn set_errno(errno: c_int) {

@@ -7,6 +7,7 @@
 //! - [`sys`] declares the C structures and constants, and checks them against the C headers.
 //! - [`handle`] turns the pointers that C holds into references.
 //! - [`call`] runs each entry point's body behind a panic barrier and sets `errno`.
+//! - [`waiting`] has a thread that sleeps run the protocol, in our calls or in `poll` and `epoll`.
 
 // The whole crate is the C boundary. What its entry points require of their callers is in the
 // man pages of the libraries that they stand in for.
@@ -25,3 +26,4 @@ mod layout;
 mod not_offered;
 mod sys;
 mod verbs;
+mod waiting;

@@ -133,7 +133,7 @@ impl Peer {
 }
 
 /// Names a [`Peer`] for as long as the queue pair that acquired it holds on.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct PeerId(usize);
 
 /// The peers of a shard's reliable queue pairs.

@@ -9,9 +9,9 @@
 pub mod cm;
 pub mod completion;
 pub mod counters;
+pub mod driving;
 pub mod event;
 pub mod failure;
-pub mod handover;
 pub mod icrc;
 pub mod limits;
 pub mod link;

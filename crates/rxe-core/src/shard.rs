@@ -18,7 +18,7 @@ use crate::qp::{
 };
 use crate::queue::{Doorbell, SizeError};
 use crate::timer::Timers;
-use crate::wire::{Operation, Packet};
+use crate::wire::{Extra, Opcode, Operation, Packet};
 use crate::{Gid, Mtu, Qpn, Slot, Srqn, Time, icrc, limits};
 
 /// One call of [`Shard::transmit`] ends after this much, so that arriving packets get their turn.
@@ -57,6 +57,8 @@ pub struct Shard {
     doorbell: Arc<Doorbell>,
     /// The queue pairs that want a turn. One that has been destroyed since is passed over.
     ready: VecDeque<u16>,
+    /// The queue pairs, all of one peer, whose ACKs follow the data of this call of `transmit`.
+    acknowledging: Vec<u16>,
     timers: Timers,
     groups: FxHashMap<Gid, Vec<u16>>,
     numbers: Numbers,
@@ -80,6 +82,7 @@ impl Shard {
             env,
             doorbell: Arc::default(),
             ready: VecDeque::new(),
+            acknowledging: Vec::with_capacity(TRANSMIT_TURNS),
             timers: Timers::default(),
             groups: FxHashMap::default(),
             numbers: Numbers::new(config.seed),
@@ -89,7 +92,7 @@ impl Shard {
     /// Checks and handles the packets of a batch. Whatever they call for is sent by the next
     /// [`transmit`](Self::transmit), so that one ACK answers them all.
     ///
-    /// Returns whether any was a one-sided request, which no application is told to poll for.
+    /// Returns whether any ended a one-sided request, which no application is told to poll for.
     #[inline]
     pub fn receive(&mut self, batch: Batch<'_>, now: Time) -> bool {
         self.env.advance(now);
@@ -97,8 +100,7 @@ impl Shard {
         for verified in icrc::verify_batch(batch) {
             let handled = verified.and_then(|(bytes, ipv4_id)| {
                 let packet = Packet::parse(bytes)?;
-                let operation = packet.headers.opcode.operation();
-                one_sided |= operation != Operation::Send && !operation.is_response();
+                one_sided |= ends_unannounced(packet.headers.opcode);
                 self.env.counters.count(Counter::PacketsReceived);
                 self.env.counters.add(Counter::BytesReceived, packet.payload.len() as u64);
                 self.dispatch(&Arrival { packet, route: &route, ipv4_id })
@@ -166,21 +168,41 @@ impl Shard {
         self.doorbell.answer(|index| wake(qps, index, ready));
 
         let limit = self.env.counters.get(Counter::BytesSent) + TRANSMIT_BYTES;
+        let mut peer = None;
         for _ in 0..TRANSMIT_TURNS {
             let Some(index) = self.ready.pop_front() else { break };
+            let next = self.qps.get(&index).and_then(|qp| qp.peer());
+            if std::mem::replace(&mut peer, next) != next {
+                self.acknowledge(link);
+            }
             let Some(qp) = self.qps.get_mut(&index) else { continue };
             qp.scheduled = false;
             if qp.transmit(&mut self.env, link) {
                 schedule(qp, index, &mut self.ready);
             }
-            self.timers.wake_by(index, qp.deadline());
-            let peer = qp.peer();
+            match qp.owes_ack(self.env.now) {
+                true => self.acknowledging.push(index),
+                false => self.timers.wake_by(index, qp.deadline()),
+            }
             self.pass_turn(peer);
             if self.env.counters.get(Counter::BytesSent) >= limit {
                 break;
             }
         }
+        self.acknowledge(link);
         !self.ready.is_empty()
+    }
+
+    /// Sends the ACKs that are due. Only the last packet of a batch may be short, so each ACK would
+    /// end one if it followed its own queue pair's data. Together they end one and fill another.
+    #[inline]
+    fn acknowledge(&mut self, link: &mut impl Link) {
+        for index in self.acknowledging.drain(..) {
+            if let Some(qp) = self.qps.get_mut(&index) {
+                qp.acknowledge(&mut self.env, link);
+                self.timers.wake_by(index, qp.deadline());
+            }
+        }
     }
 
     /// Wakes the queue pair that is next in line for a peer's window, if that has room.
@@ -316,6 +338,16 @@ impl Shard {
     pub fn doorbell(&self) -> &Arc<Doorbell> {
         &self.doorbell
     }
+}
+
+/// Whether a packet ends a request that completes no receive.
+#[inline]
+fn ends_unannounced(opcode: Opcode) -> bool {
+    let operation = opcode.operation();
+    opcode.position().ends()
+        && opcode.extra() == Extra::None
+        && operation != Operation::Send
+        && !operation.is_response()
 }
 
 #[inline]

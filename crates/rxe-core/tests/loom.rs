@@ -10,8 +10,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use loom::thread::{self, JoinHandle};
 use rxe_core::completion::{Completion, CompletionKind, Status};
+use rxe_core::driving::{Handover, Watch};
 use rxe_core::event::Event;
-use rxe_core::handover::{Handover, Watch};
 use rxe_core::link::{Flow, Link, SendError};
 use rxe_core::memory::Pd;
 use rxe_core::qp::{Changes, QpConfig, QpKind, Receives, SendCapacity, State};

@@ -7,12 +7,14 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 
 use rxe_control::{DeviceId, DeviceInfo};
+use rxe_core::driving::{Placement, Threads};
 use rxe_core::memory::KeyTable;
 use rxe_core::qp::XrcQueue;
 use rxe_core::{Rkey, Srqn};
 use rxe_net::Settings;
 
-use crate::driver::{Background, Driver};
+use crate::cpus::Cpus;
+use crate::driver::{Background, Driver, waiting_threads};
 use crate::objects::{Listeners, Quotas};
 use crate::{AsyncEvent, Engine, Error, lock};
 
@@ -29,6 +31,7 @@ pub(crate) struct Device {
     shards: [OnceLock<Background>; MAX_SHARDS],
     /// Held while a shard starts, which takes a call to the daemon.
     starting: Mutex<()>,
+    placing: Mutex<(Placement, Cpus)>,
     tables: Mutex<Tables>,
     contexts: Mutex<Vec<Weak<Listeners>>>,
     lost: AtomicBool,
@@ -43,7 +46,7 @@ pub(crate) struct Tables {
     xrc_queues: HashMap<Srqn, XrcQueue>,
 }
 
-/// The shard for a new thread domain. Shard 0 is left to the queue pairs that have none.
+/// The shard for a new thread domain. Shard 0 is left to queue pairs that have none.
 pub fn next_thread_shard() -> usize {
     static NEXT: AtomicUsize = AtomicUsize::new(0);
     1 + NEXT.fetch_add(1, Relaxed) % (MAX_SHARDS - 1)
@@ -65,6 +68,7 @@ impl Device {
             settings,
             shards: Default::default(),
             starting: Mutex::default(),
+            placing: Mutex::default(),
             tables: Mutex::default(),
             contexts: Mutex::default(),
             lost: AtomicBool::new(false),
@@ -95,6 +99,21 @@ impl Device {
 
     pub(crate) fn drivers(&self) -> impl Iterator<Item = &Arc<Driver>> {
         (0..MAX_SHARDS).filter_map(|index| self.started(index))
+    }
+
+    /// Lets `choose` pick a shard, by what is known of the process's threads.
+    pub(crate) fn place<R>(&self, choose: impl FnOnce(&mut Placement, Threads) -> R) -> R {
+        let (placement, cpus) = &mut *lock(&self.placing);
+        let cpus = cpus.count().clamp(1, MAX_SHARDS);
+        choose(placement, Threads { cpus, waiters: waiting_threads() })
+    }
+
+    /// Shard `index`, or if that cannot be started, one that has been. Spreading is only for speed.
+    pub(crate) fn shard_or_any(&self, index: usize) -> Result<(usize, &Arc<Driver>), Error> {
+        self.shard(index).map(|driver| (index, driver)).or_else(|error| {
+            self.check()?;
+            (0..MAX_SHARDS).find_map(|index| Some((index, self.started(index)?))).ok_or(error)
+        })
     }
 
     /// A shard, which is started if need be.

@@ -11,12 +11,43 @@ use crate::{Error, lock, sys};
 /// More tokens than anyone will take, so that a closed queue stays readable.
 const ENDLESS: u64 = 1 << 62;
 
+/// A descriptor that is readable while it holds tokens. It blocks until its user says otherwise.
+pub(crate) struct Tokens(EventFd);
+
+impl Tokens {
+    pub(crate) fn new() -> Result<Self, Error> {
+        EventFd::from_flags(EfdFlags::EFD_SEMAPHORE | EfdFlags::EFD_CLOEXEC)
+            .map(Self)
+            .map_err(Error::io("create an event descriptor"))
+    }
+
+    pub(crate) fn add(&self) {
+        // This fails only if the application has closed the descriptor.
+        _ = self.0.write(1);
+    }
+
+    /// Makes it readable for good.
+    pub(crate) fn flood(&self) {
+        _ = self.0.write(ENDLESS);
+    }
+
+    pub(crate) fn try_take(&self) -> bool {
+        sys::try_take_token(self.as_fd())
+    }
+}
+
+impl AsFd for Tokens {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
 /// Events in order. The descriptor holds one token for each, and signals afresh for each.
 ///
 /// A reader first takes a token, then an event. A token whose event was withdrawn in between is
 /// simply spent.
 pub struct EventQueue<T> {
-    tokens: EventFd,
+    tokens: Tokens,
     state: Mutex<State<T>>,
 }
 
@@ -28,16 +59,14 @@ struct State<T> {
 impl<T> EventQueue<T> {
     /// An empty queue, whose descriptor blocks until its user says otherwise.
     pub fn new() -> Result<Self, Error> {
-        let tokens = EventFd::from_flags(EfdFlags::EFD_SEMAPHORE | EfdFlags::EFD_CLOEXEC)
-            .map_err(Error::io("create an event descriptor"))?;
+        let tokens = Tokens::new()?;
         Ok(Self { tokens, state: Mutex::new(State { events: VecDeque::new(), closed: false }) })
     }
 
     /// Adds an event.
     pub fn push(&self, event: T) {
         lock(&self.state).events.push_back(event);
-        // This fails only if the application has closed the descriptor.
-        _ = self.tokens.write(1);
+        self.tokens.add();
     }
 
     /// How many events wait.
@@ -48,13 +77,13 @@ impl<T> EventQueue<T> {
     /// Wakes every reader. Once the events are taken, readers get [`Error::DeviceLost`].
     pub fn close(&self) {
         if !std::mem::replace(&mut lock(&self.state).closed, true) {
-            _ = self.tokens.write(ENDLESS);
+            self.tokens.flood();
         }
     }
 
     /// Takes an event if there is one.
     pub fn try_take(&self) -> Result<Option<T>, Error> {
-        while sys::try_take_token(self.as_fd()) {
+        while self.tokens.try_take() {
             if let Some(event) = self.claim(|event| event)? {
                 return Ok(Some(event));
             }
@@ -81,7 +110,7 @@ impl<T> EventQueue<T> {
         let withdrawn: VecDeque<T>;
         (state.events, withdrawn) = state.events.drain(..).partition(keep);
         drop(state);
-        withdrawn.iter().for_each(|_| _ = sys::try_take_token(self.as_fd()));
+        withdrawn.iter().for_each(|_| _ = self.tokens.try_take());
         withdrawn
     }
 }

@@ -1,7 +1,7 @@
 //! Runs the protocol engine inside an application.
 //!
 //! An [`Engine`] is a process's connection to a control plane. Each device that it opens gets
-//! shards as they are needed, each driven by whichever thread posts or polls, and otherwise by a
+//! shards as they are needed, each driven by whichever thread posts, polls or waits, and otherwise by a
 //! background thread. The verbs objects here are thin and untyped: `rxe-verbs` makes them safe, and
 //! `rxe-abi` gives them to C. Each keeps alive what it depends on, so any order of drops will do.
 //!
@@ -9,6 +9,7 @@
 
 pub mod cm;
 
+mod cpus;
 mod device;
 mod driver;
 mod engine;
@@ -19,7 +20,7 @@ mod process;
 mod sys;
 
 pub use device::{MAX_KEYS, MAX_SHARDS, next_thread_shard};
-pub use driver::now;
+pub use driver::{Doze, MAX_SOCKETS, Wait, now};
 pub use engine::Engine;
 pub use error::Error;
 pub use events::EventQueue;

@@ -20,12 +20,11 @@ impl Cq {
     #[doc = include_str!("../examples/echo_tokio.rs")]
     /// ```
     pub async fn wait_async(&self) -> Result<Completion> {
-        let channel = self.own_channel()?;
-        if let Some(completion) = self.poll()? {
+        if let Some(completion) = self.first_look()? {
             return Ok(completion);
         }
-        let _sleeper = self.sleeper(channel);
-        until(watch(channel.as_fd())?, || self.arm_and_poll(channel)).await
+        let sleeper = self.sleeper()?;
+        until(watch(sleeper.channel.as_fd())?, || sleeper.arm_and_poll()).await
     }
 }
 

@@ -3,7 +3,7 @@
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
-use crate::event::{self, Deadline};
+use crate::event::Deadline;
 use crate::{Cq, Device, Error, ObjectId, Result};
 
 /// Lets one thread sleep on many completion queues, or on those and other descriptors.
@@ -48,23 +48,36 @@ impl Device {
 impl CompletionChannel {
     /// Makes a queue for `capacity` completions that announces them here.
     pub fn create_cq(&self, capacity: u32) -> Result<Cq> {
-        Cq::new(self, capacity)
+        Cq::new(&self.device, Some(self), capacity)
     }
 
     /// Takes an announcement if one waits, and says which queue made it.
     pub fn poll(&self) -> Result<Option<ObjectId>> {
         self.device.context.check_process().map_err(Error::runtime)?;
-        Ok(self.inner.events().try_take().map_err(Error::runtime)?.map(ObjectId))
+        Ok(self.inner.try_take().map_err(Error::runtime)?.map(ObjectId))
     }
 
     /// Waits for an announcement, for at most `timeout` unless that is `None`.
     pub fn wait(&self, timeout: impl Into<Option<Duration>>) -> Result<ObjectId> {
-        event::wait(self.as_fd(), Deadline::after(timeout.into()), || self.poll())
+        self.until(timeout.into(), || self.poll())
+    }
+
+    /// Repeats `attempt` until it has something, and waits in between for an announcement.
+    pub(crate) fn until<T>(
+        &self,
+        timeout: Option<Duration>,
+        attempt: impl FnMut() -> Result<Option<T>>,
+    ) -> Result<T> {
+        let deadline = Deadline::after(timeout);
+        deadline.repeat(attempt, || match self.inner.await_news(deadline.0) {
+            true => Ok(()),
+            false => deadline.sleep_on(self.as_fd()),
+        })
     }
 }
 
 impl AsFd for CompletionChannel {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.inner.events().as_fd()
+        self.inner.as_fd()
     }
 }

@@ -1,15 +1,12 @@
 //! Completion queues.
 
-use std::os::fd::AsFd;
 use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use rxe_runtime::{self as runtime, CqSpec};
 
-use crate::event::{self, Deadline};
 use crate::ledger::{Ledger, Ticket};
 use crate::{
     Arm, Completion, CompletionChannel, Device, Error, ObjectId, Qpn, Result, Status, lock,
@@ -22,9 +19,10 @@ use crate::{
 pub struct Cq {
     pub(crate) inner: runtime::Cq,
     pub(crate) sources: Arc<Mutex<Sources>>,
-    /// What [`wait`](Self::wait) sleeps on. A queue on the program's own channel has none.
-    pub(crate) channel: Option<CompletionChannel>,
-    sleepers: AtomicUsize,
+    /// What [`wait`](Self::wait) sleeps on, made when it first must. A queue on the program's own
+    /// channel has none.
+    pub(crate) channel: Option<OnceLock<CompletionChannel>>,
+    pub(crate) sleepers: AtomicUsize,
     id: ObjectId,
 }
 
@@ -75,20 +73,23 @@ impl Drop for Sources {
 impl Device {
     /// Makes a queue for `capacity` completions, from 1 to 4,194,304.
     pub fn create_cq(&self, capacity: u32) -> Result<Cq> {
-        let channel = self.create_channel()?;
-        let cq = Cq::new(&channel, capacity)?;
-        Ok(Cq { channel: Some(channel), ..cq })
+        Cq::new(self, None, capacity)
     }
 }
 
 impl Cq {
-    pub(crate) fn new(channel: &CompletionChannel, capacity: u32) -> Result<Self> {
+    pub(crate) fn new(
+        device: &Device,
+        channel: Option<&CompletionChannel>,
+        capacity: u32,
+    ) -> Result<Self> {
         let id = ObjectId::new();
-        let spec = CqSpec { capacity, channel: Some(&channel.inner), vector: 0, token: id.0 };
-        let inner = channel.device.context.create_cq(spec).map_err(Error::runtime)?;
+        let spec = CqSpec { capacity, channel: channel.map(|channel| &channel.inner), token: id.0 };
+        let inner = device.context.create_cq(spec).map_err(Error::runtime)?;
         let (ledgers, qps) = Default::default();
         let sources = Arc::new(Mutex::new(Sources { queue: inner.clone(), ledgers, qps }));
-        Ok(Self { inner, sources, channel: None, sleepers: 0.into(), id })
+        let channel = channel.is_none().then(OnceLock::new);
+        Ok(Self { inner, sources, channel, sleepers: 0.into(), id })
     }
 
     /// Its name in events and announcements.
@@ -115,32 +116,11 @@ impl Cq {
     ///
     /// A queue that was made by a [`CompletionChannel`] is waited for through that.
     pub fn wait(&self, timeout: impl Into<Option<Duration>>) -> Result<Completion> {
-        let channel = self.own_channel()?;
-        if let Some(completion) = self.poll()? {
+        if let Some(completion) = self.first_look()? {
             return Ok(completion);
         }
-        let _sleeper = self.sleeper(channel);
-        let deadline = Deadline::after(timeout.into());
-        event::wait(channel.as_fd(), deadline, || self.arm_and_poll(channel))
-    }
-
-    pub(crate) fn sleeper<'a>(&'a self, channel: &'a CompletionChannel) -> Sleeper<'a> {
-        self.sleepers.fetch_add(1, SeqCst);
-        Sleeper(self, channel)
-    }
-
-    pub(crate) fn own_channel(&self) -> Result<&CompletionChannel> {
-        let text = "the queue belongs to a completion channel: wait on that";
-        self.channel.as_ref().ok_or_else(|| Error::invalid(text))
-    }
-
-    /// The last look before sleeping. After `None`, the next completion makes `channel` readable.
-    pub(crate) fn arm_and_poll(&self, channel: &CompletionChannel) -> Result<Option<Completion>> {
-        let open =
-            std::iter::from_fn(|| channel.poll().transpose()).try_for_each(|id| id.map(drop));
-        self.arm(Arm::Any)?;
-        // The flushed work of a lost device comes before the news of it.
-        self.poll()?.map_or(open.map(|()| None), |completion| Ok(Some(completion)))
+        let sleeper = self.sleeper()?;
+        sleeper.channel.until(timeout.into(), || sleeper.arm_and_poll())
     }
 
     /// Asks for one announcement on its [`CompletionChannel`], for a completion added from now on.
@@ -156,18 +136,5 @@ impl Cq {
     /// Changes the capacity, and keeps what is queued.
     pub fn resize(&self, capacity: u32) -> Result<()> {
         self.inner.resize(capacity).map_err(Error::runtime)
-    }
-}
-
-/// A thread or task that waits on a completion queue.
-pub(crate) struct Sleeper<'a>(&'a Cq, &'a CompletionChannel);
-
-impl Drop for Sleeper<'_> {
-    fn drop(&mut self) {
-        let Self(cq, channel) = self;
-        // It may have used up the announcement that another one armed the queue for.
-        if cq.sleepers.fetch_sub(1, SeqCst) > 1 {
-            channel.inner.events().push(cq.id.0);
-        }
     }
 }

@@ -3,12 +3,13 @@
 use std::os::fd::BorrowedFd;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
+use rxe_core::Time;
 use rxe_core::event::Event as Raised;
-use rxe_runtime::AsyncEvent;
+use rxe_runtime::{AsyncEvent, now};
 
 use crate::{Error, ErrorKind, Result};
 
@@ -77,11 +78,41 @@ impl Event {
 
 /// When a wait ends, if ever.
 #[derive(Clone, Copy)]
-pub(crate) struct Deadline(Option<Instant>);
+pub(crate) struct Deadline(pub(crate) Time);
 
 impl Deadline {
     pub(crate) fn after(timeout: Option<Duration>) -> Self {
-        Self(timeout.and_then(|timeout| Instant::now().checked_add(timeout)))
+        Self(timeout.map_or(Time::NEVER, |timeout| now() + timeout))
+    }
+
+    /// Repeats `attempt` until it has something, with a `sleep` in between.
+    pub(crate) fn repeat<T>(
+        self,
+        mut attempt: impl FnMut() -> Result<Option<T>>,
+        mut sleep: impl FnMut() -> Result<()>,
+    ) -> Result<T> {
+        loop {
+            // Read first, so that a thread that was stopped for long still has one more look.
+            let late = now() >= self.0;
+            if let Some(found) = attempt()? {
+                return Ok(found);
+            }
+            if late {
+                return Err(Error::new(ErrorKind::TimedOut, "nothing came in the time allowed"));
+            }
+            sleep()?;
+        }
+    }
+
+    /// Sleeps until `fd` is readable, or not as long.
+    pub(crate) fn sleep_on(self, fd: BorrowedFd<'_>) -> Result<()> {
+        // A day fits every `time_t`.
+        let nap = (self.0 != Time::NEVER)
+            .then(|| (self.0 - now()).min(Duration::from_secs(86_400)).into());
+        match ppoll(&mut [PollFd::new(fd, PollFlags::POLLIN)], nap, None) {
+            Ok(_) | Err(Errno::EINTR) => Ok(()),
+            Err(errno) => Err(Error::new(ErrorKind::Other, format!("cannot wait: {errno}"))),
+        }
     }
 }
 
@@ -89,24 +120,7 @@ impl Deadline {
 pub(crate) fn wait<T>(
     fd: BorrowedFd<'_>,
     deadline: Deadline,
-    mut attempt: impl FnMut() -> Result<Option<T>>,
+    attempt: impl FnMut() -> Result<Option<T>>,
 ) -> Result<T> {
-    loop {
-        // Read first, so that a thread that was stopped for long still has one more look.
-        let left = deadline.0.map(|end| end.saturating_duration_since(Instant::now()));
-        if let Some(found) = attempt()? {
-            return Ok(found);
-        }
-        if left == Some(Duration::ZERO) {
-            return Err(Error::new(ErrorKind::TimedOut, "nothing came in the time allowed"));
-        }
-        // A day fits every `time_t`.
-        let nap = left.map(|left| left.min(Duration::from_secs(86_400)).into());
-        match ppoll(&mut [PollFd::new(fd, PollFlags::POLLIN)], nap, None) {
-            Ok(_) | Err(Errno::EINTR) => {}
-            Err(errno) => {
-                return Err(Error::new(ErrorKind::Other, format!("cannot wait: {errno}")));
-            }
-        }
-    }
+    deadline.repeat(attempt, || deadline.sleep_on(fd))
 }

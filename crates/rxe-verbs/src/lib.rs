@@ -37,6 +37,7 @@ mod open;
 mod pd;
 mod qp;
 mod request;
+mod sleeper;
 mod srq;
 
 pub use address::{AddressHandle, RouteOptions};

@@ -5,10 +5,10 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
 
 use super::{Context, Cq, events};
-use crate::call;
 use crate::error::Error;
 use crate::handle::{Handle, Visible, field, object};
 use crate::sys::*;
+use crate::{call, waiting};
 
 #[repr(C)]
 pub struct CompChannel {
@@ -22,7 +22,8 @@ object!(CompChannel, "completion channel");
 pub extern "C" fn ibv_create_comp_channel(context: Handle<Context>) -> Handle<CompChannel> {
     call::null("ibv_create_comp_channel", || {
         let inner = context.get()?.inner.create_channel()?;
-        let fd = inner.events().as_fd().as_raw_fd();
+        waiting::join_event_loops();
+        let fd = inner.as_fd().as_raw_fd();
         let c = Visible::new(ibv_comp_channel { context, fd, refcnt: 0 });
         Ok(Handle::new(CompChannel { c, inner, context: context.share()? }))
     })
@@ -44,17 +45,26 @@ unsafe extern "C-unwind" fn ibv_get_cq_event(
             return Err(Error::invalid("cq or cq_context is null"));
         }
         channel.get()?.context.inner.check_process()?;
-        Ok(channel.get()?.inner.events().as_fd().as_raw_fd())
+        Ok(channel.get()?.inner.as_fd().as_raw_fd())
     };
-    call::wait("ibv_get_cq_event", descriptor, || {
-        // SAFETY: the event is being claimed, and only completion queues report to a channel.
-        let fired = channel.get()?.inner.events().claim(|token| unsafe { events::deliver(token) });
-        let Some::<Handle<Cq>>(cq) = fired?.flatten() else { return Ok(false) };
-        let cookie = field!(cq.get()?.c => cq_context);
-        // SAFETY: the pointers are to the caller's variables.
-        unsafe { (cq_out.write(cq), cookie_out.write(cookie)) };
-        Ok(true)
-    })
+    let name = "ibv_get_cq_event";
+    let Ok(descriptor) = call::run(name, descriptor) else { return -1 };
+    if channel.optional().is_some_and(|channel| !waiting::for_news(&channel.inner)) {
+        return -1;
+    }
+    call::wait(
+        name,
+        || Ok(descriptor),
+        || {
+            // SAFETY: the event is being claimed, and only completion queues report to a channel.
+            let fired = channel.get()?.inner.claim(|token| unsafe { events::deliver(token) });
+            let Some::<Handle<Cq>>(cq) = fired?.flatten() else { return Ok(false) };
+            let cookie = field!(cq.get()?.c => cq_context);
+            // SAFETY: the pointers are to the caller's variables.
+            unsafe { (cq_out.write(cq), cookie_out.write(cookie)) };
+            Ok(true)
+        },
+    )
 }
 
 #[unsafe(no_mangle)]

@@ -32,7 +32,7 @@ impl Context {
             // There is no command descriptor, but programs duplicate this one to try an import.
             cmd_fd: async_fd,
             async_fd,
-            num_comp_vectors: rxe_runtime::MAX_SHARDS as c_int,
+            num_comp_vectors: super::cq::VECTORS as c_int,
             // All ones says that the extended operations are there.
             abi_compat: usize::MAX,
             ..Default::default()

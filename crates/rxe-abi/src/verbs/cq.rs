@@ -7,7 +7,7 @@ use rxe_core::Time;
 use rxe_core::completion::{Completion, Notice};
 use rxe_core::limits::CQ_ENTRIES;
 use rxe_core::queue::Arm;
-use rxe_runtime::{CqSpec, MAX_SHARDS};
+use rxe_runtime::CqSpec;
 
 use super::critical::Critical;
 use super::events::Watched;
@@ -17,6 +17,9 @@ use crate::call;
 use crate::error::{Error, Result};
 use crate::handle::{Handle, Visible, field, object};
 use crate::sys::*;
+
+/// On an adapter a vector picks an interrupt. Here there is none, and all are alike.
+pub(super) const VECTORS: u32 = 16;
 
 #[repr(C)]
 pub struct Cq {
@@ -40,13 +43,13 @@ fn round_up(entries: u32) -> u32 {
 
 pub(super) fn create(context: Handle<Context>, wanted: &ibv_cq_init_attr_ex) -> Result<Handle<Cq>> {
     let &ibv_cq_init_attr_ex { cqe, cq_context, channel, comp_vector, .. } = wanted;
-    let (opened, vector) = (context.get()?, comp_vector as usize);
-    if vector >= MAX_SHARDS {
-        return Err(Error::invalid(format!("the completion vector must be below {MAX_SHARDS}")));
+    let opened = context.get()?;
+    if comp_vector >= VECTORS {
+        return Err(Error::invalid(format!("the completion vector must be below {VECTORS}")));
     }
     let inner = Watched::new(|token| {
         let channel = channel.optional().map(|channel| &channel.inner);
-        opened.inner.create_cq(CqSpec { capacity: round_up(cqe), channel, vector, token })
+        opened.inner.create_cq(CqSpec { capacity: round_up(cqe), channel, token })
     })?;
     let cqe = inner.capacity() as c_int;
     let cq = Handle::new(Cq {

@@ -179,7 +179,7 @@ impl Qp {
     /// Sends the ACK that is being held, if any.
     pub(crate) fn release_ack(&mut self, env: &mut Env, link: &mut impl Link) {
         self.responder.replies.hurry();
-        self.responder.replies.send_ack(&self.identity, env, link);
+        self.acknowledge(env, link);
     }
 
     /// Handles one packet, or says why it is none of this queue pair's business.
@@ -260,9 +260,19 @@ impl Qp {
             State::Error => self.flush(env),
             State::Reset | State::Init | State::ReadyToReceive => {}
         }
-        // Last, so that it can be the short final segment of a batch.
-        self.responder.replies.send_ack(&self.identity, env, link);
         more
+    }
+
+    /// Whether [`acknowledge`](Self::acknowledge) has something to send.
+    #[inline]
+    pub(crate) fn owes_ack(&self, now: Time) -> bool {
+        self.responder.replies.due_ack(now).is_some()
+    }
+
+    /// Sends the ACK or NAK that is due, which a turn leaves for last.
+    #[inline]
+    pub(crate) fn acknowledge(&mut self, env: &mut Env, link: &mut impl Link) {
+        self.responder.replies.send_ack(&self.identity, env, link);
     }
 
     pub(crate) fn expire(&mut self, env: &mut Env) {

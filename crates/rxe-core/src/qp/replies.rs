@@ -243,14 +243,16 @@ impl Replies {
         Ok(false)
     }
 
-    /// Sends the ACK or NAK, if its time has come and no answer must go before it.
+    /// The ACK or NAK, if its time has come and no answer must go before it.
+    #[inline]
+    pub(super) fn due_ack(&self, now: Time) -> Option<(Psn, Syndrome)> {
+        self.ack.filter(|_| self.pending.is_empty() && self.ack_by <= now)
+    }
+
+    /// Sends the ACK or NAK that is due.
     #[inline]
     pub(super) fn send_ack(&mut self, qp: &Identity, env: &mut Env, link: &mut impl Link) {
-        let Some((psn, syndrome)) =
-            self.ack.filter(|_| self.pending.is_empty() && self.ack_by <= env.now)
-        else {
-            return;
-        };
+        let Some((psn, syndrome)) = self.due_ack(env.now) else { return };
         match self.send_syndrome(psn, syndrome, qp, env, link) {
             Ok(()) => self.ack = None,
             Err(_) => self.ack_by = env.now + BUSY_WAIT,

@@ -11,25 +11,14 @@ use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 use rxe_control::{DeviceInfo, ShardLease};
-use rxe_core::Time;
-use rxe_core::handover::Watch;
+use rxe_core::driving::{NAP, Rest, Shift, Steward, TICK, Watch};
 use rxe_core::shard::{Shard, ShardConfig};
 use rxe_net::{DataPath, Settings};
 
-use super::owned::{Owned, Pass};
-use super::presence::Trust;
+use super::owned::Owned;
 use super::{Driver, now};
 use crate::process::{self, Birth};
 use crate::{Error, device, sys};
-
-/// How often the thread looks in while anything is going on. It bounds how long a post, an ACK or
-/// a packet can wait for an application that has walked away.
-const TICK: Duration = Duration::from_millis(1);
-/// After this long with no work and no polling, the ticks stop.
-const IDLE: Duration = Duration::from_millis(10);
-/// While requests follow each other this closely and the application is away, the thread waits for
-/// the next one without blocking.
-const SPIN: Duration = Duration::from_micros(60);
 
 /// A running shard. Dropping it stops the thread.
 pub(crate) struct Background {
@@ -65,11 +54,11 @@ impl Background {
             stats: Arc::new(lease.stats),
             doorbell: Arc::clone(shard.doorbell()),
             owned: Mutex::new(Owned::new(shard, path)),
-            waiters: Default::default(),
+            blocked: Default::default(),
             handover: Default::default(),
             presence: Default::default(),
             kick,
-            lost: Default::default(),
+            socket: socket.0.as_raw_fd().into(),
             stopping: Default::default(),
             birth,
         });
@@ -77,7 +66,7 @@ impl Background {
 
         let shared = Arc::clone(&driver);
         let thread = rxe_control::spawn_thread("rxe-shard", move || {
-            sys::prefer_short_slices();
+            sys::scheduling::prefer_short_slices();
             let (mut socket, mut ticker) = (Some(socket), Ticker { timer, running: false });
             // Should the engine ever panic, the application gets flushed work and not a hang.
             if panic::catch_unwind(AssertUnwindSafe(|| shared.serve(&mut socket, &mut ticker)))
@@ -101,6 +90,7 @@ impl Drop for Background {
         if self.driver.birth.check().is_err() {
             return std::mem::forget(self.thread.take());
         }
+        self.driver.socket.store(-1, SeqCst);
         self.driver.stopping.store(true, SeqCst);
         self.driver.kick();
         _ = self.thread.take().map(JoinHandle::join);
@@ -146,12 +136,12 @@ impl Ticker {
 
 impl Driver {
     fn serve(&self, socket: &mut Option<Watched>, ticker: &mut Ticker) {
-        let mut trust = Trust::default();
+        let mut steward = Steward::default();
         while !self.stopping.load(SeqCst) {
-            if self.lost.load(SeqCst) {
+            if self.socket.load(SeqCst) < 0 {
                 *socket = None;
             }
-            let (watch, timeout) = self.look_in(&mut trust);
+            let Rest { watch, timeout } = self.look_in(&mut steward);
             ticker.run(watch != Watch::Asleep);
             let (kick, tick) = (self.kick.as_fd(), ticker.timer.as_fd());
             let socket = socket.as_ref().filter(|_| watch != Watch::Standby);
@@ -166,68 +156,47 @@ impl Driver {
     }
 
     /// Does what the application has left, and decides what to wait for besides the tick.
-    fn look_in(&self, trust: &mut Trust) -> (Watch, Option<Duration>) {
-        let woken = now();
-        let (active, polling) = (self.presence.is_active(woken), self.presence.is_polling(woken));
-        // A thread that owns the shard is at work, however long ago it came in.
-        let busy = || self.handover.watch() == Watch::Standby && self.try_lock().is_none();
-        if trust.stands_by() && (polling || busy()) {
-            trust.needless();
-            return (self.handover.rest(Watch::Standby, &self.doorbell), None);
-        }
+    fn look_in(&self, steward: &mut Steward) -> Rest {
+        let owns = || self.handover.watch() == Watch::Standby && self.owned.try_lock().is_err();
+        let Some(mut shift) = steward.wake(self.presence.stance(now()), owns) else {
+            let watch = self.handover.rest(Watch::Standby, &self.doorbell);
+            return Rest { watch, timeout: None };
+        };
         self.handover.rest(Watch::Attentive, &self.doorbell);
+        self.work(&mut shift);
 
-        let (owned, found) = self.work();
-        // Only a one-sided request can be of use to an application without its polling for it.
-        if polling || active && !found.served {
-            trust.needless();
-        } else {
-            trust.needed(found.received);
+        let (owned, now) = (self.lock_in_turn(), now());
+        let (stance, quiet) = (self.presence.stance(now), now - owned.last_work);
+        let rest = steward.rest(shift, stance, quiet, owned.deadline(now), now);
+        let watch = self.handover.rest(rest.watch, &self.doorbell);
+        drop(owned);
+        // A poster that found the shard taken has left its work to this thread.
+        match watch != Watch::Standby && self.doorbell.is_rung() {
+            true => Rest { watch, timeout: Some(Duration::ZERO) },
+            false => Rest { watch, ..rest },
         }
-        let now = now();
-        let watch = match self.presence.is_absent(now) && now - owned.last_work > IDLE {
-            true => Watch::Asleep,
-            false if trust.stands_by() => Watch::Standby,
-            false => Watch::Attentive,
-        };
-        let watch = self.handover.rest(watch, &self.doorbell);
-        let wait =
-            Some(owned.deadline(now)).filter(|&time| time != Time::NEVER).map(|time| time - now);
-        let timeout = match watch {
-            Watch::Asleep => wait,
-            Watch::Attentive if found.more => Some(Duration::ZERO),
-            // An active application sees to the timers as it polls.
-            _ => wait.filter(|&wait| wait < TICK && !active),
-        };
-        (watch, timeout)
     }
 
     /// Runs passes until there is nothing more to do, or the application takes over.
-    fn work(&self) -> (MutexGuard<'_, Owned>, Pass) {
-        let (mut received, mut served, mut spins) = (false, false, false);
+    fn work(&self, shift: &mut Shift) {
         loop {
             let (mut owned, now) = (self.lock_in_turn(), now());
-            let previous = owned.last_work;
-            let pass = owned.run(now);
-            if pass.worked {
-                owned.publish(&self.stats);
-            }
-            (received, served) = (received || pass.received, served || pass.served);
-            spins |= pass.received && now - previous < 2 * SPIN;
-            // An application that is present may be waiting for this CPU to see the result.
-            let expects_more = self.presence.is_absent(now)
-                && (pass.received || spins && now - owned.last_work < SPIN);
-            let goes_on = pass.more || expects_more || self.doorbell.is_rung();
-            if !goes_on || self.stopping.load(Relaxed) || self.presence.is_polling(now) {
-                return (owned, Pass { received, served, ..pass });
+            let quiet = now - owned.last_work;
+            let mut pass = owned.run(now);
+            self.release(owned, pass);
+            pass.more |= self.doorbell.is_rung();
+            if !shift.goes_on(pass, quiet, self.presence.stance(now)) || self.stopping.load(Relaxed)
+            {
+                return;
             }
         }
     }
 
-    /// Takes the shard, after any thread that is already waiting for it.
+    /// Takes the shard, after any thread that is already waiting for it. That one may have a lower
+    /// priority, which a yield would not let run.
     fn lock_in_turn(&self) -> MutexGuard<'_, Owned> {
-        while self.waiters.load(Relaxed) != 0 {
-            thread::yield_now();
+        while self.blocked.load(Relaxed) != 0 {
+            thread::sleep(NAP / 10);
         }
         self.lock()
     }

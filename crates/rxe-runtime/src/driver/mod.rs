@@ -1,15 +1,16 @@
-//! Drives one shard: from the application's threads while they post and poll, and from a
-//! background thread while they do not.
+//! Drives one shard, by the rules of [`rxe_core::driving`]: from the application's threads while
+//! they post, [poll](polling) and [wait](waiting), and from a [background] thread while they do not.
 //!
-//! Whoever holds the lock owns the shard. Posting and polling only ever try for it: if someone else
-//! has it, the work is being done.
+//! Whoever holds the lock owns the shard. Posting, polling and waiting only ever try for it: if
+//! someone else has it, the work is being done.
 
 mod background;
 mod owned;
-mod presence;
+mod polling;
+mod waiting;
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32};
 use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -17,23 +18,18 @@ use std::time::{Duration, Instant};
 use nix::sys::eventfd::EventFd;
 use nix::time::ClockId;
 use rxe_control::stats::StatsWriter;
-use rxe_core::handover::{Handover, Watch};
+use rxe_core::driving::{Handover, Pass, Post, Presence, Watch};
 use rxe_core::queue::Doorbell;
 use rxe_core::shard::Shard;
 use rxe_core::{Slot, Time};
 
 pub(crate) use self::background::Background;
-use self::owned::{Owned, Pass, Wire};
-use self::presence::Presence;
+use self::owned::{Owned, Wire};
+pub(crate) use self::polling::{poll_in_vain, thread_bit};
+pub(crate) use self::waiting::waiting_threads;
+pub use self::waiting::{Doze, MAX_SOCKETS, Wait};
 use crate::process::Birth;
 use crate::{Error, lock};
-
-/// How many posts in a row may wait to share a system call.
-const BURST: u32 = 128;
-/// A request behind this many others is not one whose latency anyone is counting.
-const LONG_QUEUE: u32 = 16;
-/// A poller that has found nothing for this long lets other threads run: its peer may be one.
-const PATIENCE: Duration = Duration::from_micros(200);
 
 /// The time on `CLOCK_MONOTONIC`, which is the clock of completion timestamps.
 #[inline]
@@ -47,13 +43,15 @@ pub(crate) struct Driver {
     pub(crate) stats: Arc<StatsWriter>,
     owned: Mutex<Owned>,
     /// Threads that are blocked on `owned`. Those that only try for it let them go first.
-    waiters: AtomicU32,
+    blocked: AtomicU32,
     doorbell: Arc<Doorbell>,
     handover: Handover,
     presence: Presence,
     /// Wakes the background thread.
     kick: EventFd,
-    lost: AtomicBool,
+    /// The number of the descriptor that shows when packets wait, or -1 once the device is lost.
+    /// It is only ever polled, so a thread that is late to notice does no harm.
+    socket: AtomicI32,
     stopping: AtomicBool,
     birth: Birth,
 }
@@ -67,35 +65,30 @@ impl Driver {
         self.birth.check()?;
         let mut owned = self.lock();
         let Owned { shard, wire, .. } = &mut *owned;
-        let result = change(shard, wire);
-        let pass = owned.send(now());
-        self.leave(owned, pass);
+        let (result, now) = (change(shard, wire), now());
+        let pass = owned.send(now);
+        self.leave(owned, pass, now);
         Ok(result)
     }
 
-    /// Sees to it that posted work is sent. Its queue pair has `earlier` requests under way.
-    ///
-    /// The posts of a burst wait, so that they leave together: for the next poll while a thread is
-    /// polling, and behind a long queue for its next ACK. Should neither come, the next tick sends
-    /// them. An application that signals one request in many waits for that one, so it ends a burst.
+    /// Sees to it that posted work is sent.
     #[inline]
-    pub(crate) fn posted(&self, earlier: u32, signaled: bool) {
-        let in_burst = self.presence.posted();
-        let ends_burst = self.presence.is_rare_signal(signaled) || in_burst.is_multiple_of(BURST);
-        let may_wait = match self.handover.watch() {
-            Watch::Standby => earlier > 0 || in_burst > 1 || self.presence.is_streaming(),
-            Watch::Attentive => earlier >= LONG_QUEUE,
-            Watch::Asleep => false,
-        };
-        if may_wait && !ends_burst {
+    pub(crate) fn posted(&self, post: Post) {
+        if self.presence.may_hold(post, self.handover.watch(), now) {
             return;
         }
-        match self.try_lock() {
+        let now = now();
+        self.presence.called(now);
+        self.flush(now);
+    }
+
+    /// Sends what has been posted, or leaves that to the shard's owner.
+    #[inline]
+    fn flush(&self, now: Time) {
+        match self.try_lock(now) {
             Some(mut owned) => {
-                let now = now();
-                self.presence.called(now);
                 let pass = owned.send(now);
-                self.leave(owned, pass);
+                self.leave(owned, pass, now);
             }
             // The owner looks at the doorbell as it leaves, unless that is to go to sleep.
             None if self.handover.rouse() => self.kick(),
@@ -103,34 +96,23 @@ impl Driver {
         }
     }
 
-    /// Runs the protocol for a thread that found its completion queue empty.
-    #[inline]
-    pub(crate) fn poll(&self) {
-        let now = now();
-        self.presence.polled(now, true);
-        let Some(mut owned) = self.try_lock() else {
-            // The owner may be waiting for this very CPU.
-            return thread::yield_now();
-        };
-        let pass = owned.run(now);
-        let bored = now - owned.last_work > PATIENCE;
-        self.leave(owned, pass);
-        if bored {
-            thread::yield_now();
-        }
-    }
-
     /// Notes that a poll was fruitful, so that its thread may now go and do something else.
     #[inline]
-    pub(crate) fn satisfied(&self) {
-        self.presence.polled(now(), false);
+    pub(crate) fn satisfied(&self, now: Time) {
+        self.presence.polled(now, false);
     }
 
-    /// Notes that a thread is about to block until a completion comes.
-    pub(crate) fn armed(&self) {
-        self.presence.armed(now());
-        if self.handover.recall() {
-            self.kick();
+    /// Whether the application is about to wait, and so to drive this shard.
+    #[inline]
+    pub(crate) fn will_be_awaited(&self, now: Time) -> bool {
+        self.presence.will_wait(now)
+    }
+
+    /// Notes that this thread is about to wait for a completion event.
+    pub(crate) fn armed(self: &Arc<Self>, now: Time) {
+        waiting::enlist(self, now);
+        if self.presence.armed(now) {
+            self.recall();
         }
     }
 
@@ -140,9 +122,9 @@ impl Driver {
         const MAX_PASSES: usize = 4096;
         self.birth.check()?;
         for _ in 0..MAX_PASSES {
-            let mut owned = self.lock();
-            let pass = owned.run(now());
-            self.leave(owned, pass);
+            let (mut owned, now) = (self.lock(), now());
+            let pass = owned.run(now);
+            self.leave(owned, pass, now);
             if !pass.received {
                 break;
             }
@@ -152,7 +134,7 @@ impl Driver {
 
     /// Flushes every queue pair and closes the sockets. Work posted later is still flushed.
     pub(crate) fn lose(&self) {
-        self.lost.store(true, SeqCst);
+        self.socket.store(-1, SeqCst);
         _ = self.with(|shard, wire| {
             shard.abort_all(now());
             wire.close();
@@ -170,9 +152,9 @@ impl Driver {
     }
 
     pub(crate) fn say_goodbye(&self) {
-        self.waiters.fetch_add(1, Relaxed);
+        self.blocked.fetch_add(1, Relaxed);
         let owned = Self::patiently(|| self.owned.try_lock().ok());
-        self.waiters.fetch_sub(1, Relaxed);
+        self.blocked.fetch_sub(1, Relaxed);
         if let Some(owned) = owned {
             self.finish(owned);
         }
@@ -190,35 +172,55 @@ impl Driver {
     }
 
     fn lock(&self) -> MutexGuard<'_, Owned> {
-        self.waiters.fetch_add(1, Relaxed);
+        self.blocked.fetch_add(1, Relaxed);
         let owned = lock(&self.owned);
-        self.waiters.fetch_sub(1, Relaxed);
+        self.presence.taken(now());
+        self.blocked.fetch_sub(1, Relaxed);
         owned
     }
 
     #[inline]
-    fn try_lock(&self) -> Option<MutexGuard<'_, Owned>> {
-        if self.waiters.load(Relaxed) != 0 {
+    fn try_lock(&self, now: Time) -> Option<MutexGuard<'_, Owned>> {
+        if self.blocked.load(Relaxed) != 0 {
             return None;
         }
-        match self.owned.try_lock() {
-            Ok(owned) => Some(owned),
-            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
-            Err(TryLockError::WouldBlock) => None,
-        }
+        let owned = match self.owned.try_lock() {
+            Ok(owned) => owned,
+            Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
+            Err(TryLockError::WouldBlock) => return None,
+        };
+        self.presence.taken(now);
+        Some(owned)
     }
 
     /// Gives the shard up, and leaves the background thread to answer for what remains.
     #[inline]
-    fn leave(&self, owned: MutexGuard<'_, Owned>, pass: Pass) {
+    fn leave(&self, owned: MutexGuard<'_, Owned>, pass: Pass, now: Time) {
+        self.release(owned, pass);
+        let remains = pass.more || self.doorbell.is_rung();
+        if (pass.worked || remains) && self.handover.rouse()
+            || remains
+                && (self.handover.watch() == Watch::Attentive || self.presence.has_sleeper(now))
+        {
+            self.kick();
+        }
+    }
+
+    /// Gives the shard up, and shows what was done.
+    #[inline]
+    fn release(&self, owned: MutexGuard<'_, Owned>, pass: Pass) {
         if pass.worked {
             owned.publish(&self.stats);
         }
         drop(owned);
-        let remains = pass.more || self.doorbell.is_rung();
-        if (pass.worked || remains) && self.handover.rouse()
-            || remains && self.handover.watch() == Watch::Attentive
-        {
+        if pass.received {
+            polling::end_naps();
+        }
+    }
+
+    /// Has the background thread watch the socket, if it was standing by.
+    fn recall(&self) {
+        if self.handover.recall() {
             self.kick();
         }
     }

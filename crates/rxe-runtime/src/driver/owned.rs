@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use rxe_control::stats::StatsWriter;
 use rxe_core::Time;
+use rxe_core::driving::Pass;
 use rxe_core::link::{Batch, Flow, Link, SendError};
 use rxe_core::shard::Shard;
 use rxe_net::DataPath;
@@ -25,17 +26,6 @@ pub(super) struct Owned {
     pub(super) wire: Wire,
     pub(super) last_work: Time,
     passes_untimed: u32,
-}
-
-/// What a pass did.
-#[derive(Clone, Copy)]
-pub(super) struct Pass {
-    pub(super) received: bool,
-    /// Among what it received was a one-sided request.
-    pub(super) served: bool,
-    pub(super) worked: bool,
-    /// There is more to send at once.
-    pub(super) more: bool,
 }
 
 impl Owned {

@@ -9,6 +9,7 @@ use rxe_core::event::Event;
 use rxe_core::link::Route;
 use rxe_core::{Gid, memory};
 
+use super::channel::Channel;
 use crate::device::Device;
 use crate::{Engine, Error, EventQueue, Permit, lock};
 
@@ -38,7 +39,7 @@ pub enum AsyncEvent {
 /// The queues on which a context's threads may be waiting.
 pub(crate) struct Listeners {
     pub(super) events: EventQueue<AsyncEvent>,
-    pub(super) channels: Mutex<Vec<Weak<EventQueue<u64>>>>,
+    pub(super) channels: Mutex<Vec<Weak<Channel>>>,
 }
 
 impl Listeners {

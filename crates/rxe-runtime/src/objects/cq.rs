@@ -1,28 +1,24 @@
-//! Completion queues and channels.
+//! Completion queues.
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU8, AtomicU16};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use rxe_core::completion::Completion;
-use rxe_core::event::Event;
+use rxe_core::driving::Tenancy;
+use rxe_core::event::{Event, Observer};
 use rxe_core::queue::{Arm, CompletionQueue};
 
-use crate::driver::Driver;
-use crate::{Context, Error, EventQueue, MAX_SHARDS, Permit, lock};
+use super::Listeners;
+use super::channel::Subscription;
+use crate::driver::{self, Driver, now};
+use crate::{AsyncEvent, CompletionChannel, Context, Error, MAX_SHARDS, Permit, lock};
 
-/// Where armed completion queues announce themselves, each by its token.
-pub struct CompletionChannel {
-    context: Context,
-    events: Arc<EventQueue<u64>>,
-}
+/// An event loop finds each queue empty a few times between arming it and its next wait, which
+/// runs the protocol for all of them. More empty polls than this mean that it is spinning.
+const GLANCES: u8 = 4;
 
-impl CompletionChannel {
-    /// The tokens of the queues that have fired.
-    pub fn events(&self) -> &EventQueue<u64> {
-        &self.events
-    }
-}
+const _: () = assert!(MAX_SHARDS <= u16::BITS as usize);
 
 /// What a completion queue is made of.
 #[derive(Clone, Copy)]
@@ -31,9 +27,6 @@ pub struct CqSpec<'a> {
     pub capacity: u32,
     /// Where it announces them when armed.
     pub channel: Option<&'a CompletionChannel>,
-    /// The shard for the queue pairs that report here. Threads that each use a queue with a vector
-    /// of its own share nothing.
-    pub vector: usize,
     /// Names it in events.
     pub token: u64,
 }
@@ -45,46 +38,54 @@ pub struct Cq(pub(super) Arc<CqInner>);
 pub(super) struct CqInner {
     pub(super) context: Context,
     pub(super) queue: Arc<CompletionQueue>,
-    pub(super) vector: usize,
+    herald: Arc<Herald>,
+    tenancy: Mutex<Tenancy>,
     /// One bit for each shard that has reported here, which a poll therefore drives.
-    shards: AtomicU32,
-    channel: Option<Arc<EventQueue<u64>>>,
-    token: u64,
+    shards: AtomicU16,
+    /// One bit for each thread that has found it empty.
+    pollers: AtomicU16,
+    /// How many more empty polls may leave the protocol to the next wait.
+    glances: AtomicU8,
     _permit: Permit,
 }
 
-impl Context {
-    /// Makes a completion channel.
-    pub fn create_channel(&self) -> Result<CompletionChannel, Error> {
-        self.check_process()?;
-        let events = Arc::new(EventQueue::new()?);
-        let mut channels = lock(&self.listeners.channels);
-        channels.retain(|channel| channel.strong_count() > 0);
-        channels.push(Arc::downgrade(&events));
-        self.device.check().map(|()| CompletionChannel { context: self.clone(), events })
-    }
+/// Passes on a queue's events, without keeping the device open.
+struct Herald {
+    token: u64,
+    subscription: OnceLock<Subscription>,
+    listeners: Arc<Listeners>,
+}
 
+impl Observer for Herald {
+    fn event(&self, event: Event) {
+        match event {
+            Event::Completion => {
+                self.subscription.get().into_iter().for_each(Subscription::announce)
+            }
+            _ => self.listeners.events.push(AsyncEvent::Object { token: self.token, event }),
+        }
+    }
+}
+
+impl Context {
     /// Makes a completion queue.
     pub fn create_cq(&self, spec: CqSpec<'_>) -> Result<Cq, Error> {
-        let CqSpec { capacity, channel, vector, token } = spec;
+        let CqSpec { capacity, channel, token } = spec;
         self.device.check()?;
-        channel.map_or(Ok(()), |channel| self.device.same_as(&channel.context.device))?;
-        let channel = channel.map(|channel| Arc::clone(&channel.events));
-        let (announce, raise) = (channel.clone(), self.raiser(token));
-        let observer = move |event| match (event, &announce) {
-            (Event::Completion, Some(channel)) => channel.push(token),
-            (Event::Completion, None) => {}
-            _ => raise(event),
-        };
-        Ok(Cq(Arc::new(CqInner {
+        let listeners = Arc::clone(&self.listeners);
+        let herald = Arc::new(Herald { token, subscription: OnceLock::new(), listeners });
+        let cq = Cq(Arc::new(CqInner {
             _permit: self.device.quotas.cqs.take("completion queues")?,
             context: self.clone(),
-            queue: Arc::new(CompletionQueue::new(capacity, Arc::new(observer))?),
-            vector: vector % MAX_SHARDS,
-            shards: AtomicU32::new(0),
-            channel,
-            token,
-        })))
+            queue: Arc::new(CompletionQueue::new(capacity, herald.clone())?),
+            herald,
+            tenancy: Mutex::default(),
+            shards: 0.into(),
+            pollers: 0.into(),
+            glances: 0.into(),
+        }));
+        channel.map_or(Ok(()), |channel| cq.subscribe(channel))?;
+        Ok(cq)
     }
 }
 
@@ -94,14 +95,24 @@ impl Cq {
         &self.0.context
     }
 
+    /// Has it announce its completions on `channel`, unless it has one already.
+    pub fn subscribe(&self, channel: &CompletionChannel) -> Result<(), Error> {
+        let CqInner { context, herald, .. } = &*self.0;
+        context.device.same_as(&channel.context.device)?;
+        herald.subscription.get_or_init(|| channel.shared.subscribe(herald.token));
+        Ok(())
+    }
+
+    /// Announces itself on its channel, as if it had been armed and a completion had come.
+    pub fn announce(&self) {
+        self.0.herald.event(Event::Completion);
+    }
+
     /// Whether a [`poll`](Self::poll) has anything to report. If no completion waits, the calling
     /// thread runs the protocol first.
     #[inline]
     pub fn is_ready(&self) -> Result<bool, Error> {
-        self.0.context.check_process()?;
-        if self.0.queue.is_empty() {
-            self.0.drivers().for_each(Driver::poll);
-        }
+        self.0.drive_if_empty()?;
         Ok(!self.0.queue.is_empty() || self.0.queue.has_overflowed())
     }
 
@@ -109,10 +120,7 @@ impl Cq {
     /// thread runs the protocol first.
     #[inline]
     pub fn poll(&self, max: usize, mut take: impl FnMut(Completion)) -> Result<usize, Error> {
-        self.0.context.check_process()?;
-        if self.0.queue.is_empty() {
-            self.0.drivers().for_each(Driver::poll);
-        }
+        self.0.drive_if_empty()?;
         let mut count = 0;
         while count < max {
             match self.0.queue.poll() {
@@ -123,7 +131,8 @@ impl Cq {
             count += 1;
         }
         if count > 0 {
-            self.0.drivers().for_each(Driver::satisfied);
+            let now = now();
+            self.0.drivers().for_each(|driver| driver.satisfied(now));
         }
         Ok(count)
     }
@@ -132,7 +141,9 @@ impl Cq {
     pub fn arm(&self, arm: Arm) -> Result<(), Error> {
         self.0.context.check_process()?;
         self.0.queue.arm(arm);
-        self.0.drivers().for_each(Driver::armed);
+        self.0.glances.store(GLANCES, Relaxed);
+        let now = now();
+        self.0.drivers().for_each(|driver| driver.armed(now));
         Ok(())
     }
 
@@ -149,26 +160,60 @@ impl Cq {
 }
 
 impl CqInner {
+    /// The shard for a new queue pair that reports to `cqs`, of which there is at least one.
+    pub(super) fn place(cqs: &[Arc<Self>]) -> usize {
+        let settled = cqs.iter().find_map(|cq| Some((cq, lock(&cq.tenancy).home()?)));
+        let leader = settled.map_or(&cqs[0], |(cq, _)| cq);
+        leader.context.device.place(|placement, threads| {
+            let subscription = cqs.iter().find_map(|cq| cq.herald.subscription.get());
+            let home = match (settled, subscription) {
+                (Some((_, home)), _) => home,
+                (None, Some(on)) => *on.channel.home.get_or_init(|| placement.for_waiter(threads)),
+                (None, None) => placement.for_poller(threads),
+            };
+            let pollers = leader.pollers.load(Relaxed).count_ones() as usize;
+            lock(&leader.tenancy).next(home, pollers, threads)
+        })
+    }
+
     pub(super) fn fed_by(&self, shard: usize) {
+        lock(&self.tenancy).adopt(shard);
         self.shards.fetch_or(1 << shard, Relaxed);
     }
 
     #[inline]
-    fn drivers(&self) -> impl Iterator<Item = &Driver> {
+    fn drive_if_empty(&self) -> Result<(), Error> {
+        self.context.check_process()?;
+        if !self.queue.is_empty() {
+            return Ok(());
+        }
+        let (now, poller) = (now(), driver::thread_bit());
+        if let glances @ 1.. = self.glances.load(Relaxed) {
+            self.glances.store(glances - 1, Relaxed);
+            if self.drivers().all(|driver| driver.will_be_awaited(now)) {
+                return Ok(());
+            }
+        } else if self.pollers.load(Relaxed) & poller == 0 {
+            self.pollers.fetch_or(poller, Relaxed);
+        }
+        driver::poll_in_vain(self.drivers().map(Arc::as_ref), now, || self.queue.is_empty());
+        Ok(())
+    }
+
+    #[inline]
+    fn drivers(&self) -> impl Iterator<Item = &Arc<Driver>> {
         let shards = self.shards.load(Relaxed);
         let fed =
-            (0..u32::BITS - shards.leading_zeros()).filter(move |shard| shards >> shard & 1 == 1);
-        fed.filter_map(|shard| self.context.device.started(shard as usize)).map(Arc::as_ref)
+            (0..u16::BITS - shards.leading_zeros()).filter(move |shard| shards >> shard & 1 == 1);
+        fed.filter_map(|shard| self.context.device.started(shard as usize))
     }
 }
 
 impl Drop for CqInner {
     fn drop(&mut self) {
-        self.context.forget(self.token);
-        if let Some(channel) =
-            self.channel.as_ref().filter(|_| self.context.check_process().is_ok())
-        {
-            channel.retain(|&token| token != self.token);
+        self.context.forget(self.herald.token);
+        if self.context.check_process().is_ok() {
+            self.herald.subscription.get().inspect(|subscription| subscription.cancel());
         }
     }
 }

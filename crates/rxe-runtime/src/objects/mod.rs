@@ -1,5 +1,6 @@
 //! The verbs objects.
 
+mod channel;
 mod context;
 mod cq;
 mod device_memory;
@@ -10,9 +11,10 @@ mod quota;
 mod srq;
 mod watcher;
 
+pub use channel::CompletionChannel;
 pub(crate) use context::Listeners;
 pub use context::{AsyncEvent, Context, Destination, Pd, Xrcd};
-pub use cq::{CompletionChannel, Cq, CqSpec};
+pub use cq::{Cq, CqSpec};
 pub use device_memory::{DeviceMemory, MAX_DEVICE_MEMORY};
 pub use memory::{Mr, Mw, Registration};
 pub use posting::Posting;

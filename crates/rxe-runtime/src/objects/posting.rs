@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code, reason = "posting is unsafe to call, though nothing here is")]
 
+use rxe_core::driving::Post;
 use rxe_core::work::{Buffers, SendFlags, SendRequest, Sge};
 
 use crate::{Error, Qp};
@@ -23,7 +24,7 @@ impl Qp {
     pub unsafe fn post_receive(&self, id: u64, sges: &[Sge]) -> Result<(), Error> {
         self.context().check_process()?;
         if self.handle.post_receive(id, sges)? {
-            self.driver.posted(0, true);
+            self.driver.posted(Post { earlier: 0, signaled: true });
         }
         Ok(())
     }
@@ -75,7 +76,7 @@ impl Drop for Posting<'_> {
         if self.posted > 0 {
             let earlier = self.qp.handle.outstanding_sends().saturating_sub(self.posted);
             self.qp.handle.ring();
-            self.qp.driver.posted(earlier, self.signaled);
+            self.qp.driver.posted(Post { earlier, signaled: self.signaled });
         }
     }
 }

@@ -35,7 +35,7 @@ pub struct QpSpec<'a> {
     pub signal_all: bool,
     /// Where its receives come from.
     pub receives: ReceiveSpec<'a>,
-    /// Its shard, in place of the vector of `send_cq`. This is what a thread domain chooses.
+    /// Its shard, if a thread domain has chosen one.
     pub shard: Option<usize>,
     /// Names it in events.
     pub token: u64,
@@ -105,13 +105,9 @@ impl Pd {
             }),
             observer,
         };
-        Qp::new(
-            &self.0,
-            spec.shard.unwrap_or(spec.send_cq.0.vector),
-            spec.token,
-            (cqs, srq),
-            config,
-        )
+        device.check()?;
+        let shard = spec.shard.unwrap_or_else(|| CqInner::place(&cqs));
+        Qp::new(&self.0, shard, spec.token, (cqs, srq), config)
     }
 }
 
@@ -140,7 +136,8 @@ impl Qp {
         config: impl Fn(Arc<dyn Observer>) -> QpConfig,
     ) -> Result<Self, Error> {
         for index in (0..MAX_SHARDS).map(|step| (first % MAX_SHARDS + step) % MAX_SHARDS) {
-            let driver = Arc::clone(domain.context.device.shard(index)?);
+            let (index, driver) = domain.context.device.shard_or_any(index)?;
+            let driver = Arc::clone(driver);
             let watcher =
                 Arc::new(Watcher::new(domain.context.raiser(token), Arc::clone(&driver.stats)));
             let handle = match driver.with(|shard, _| shard.create_qp(config(watcher.clone())))? {

@@ -3,12 +3,14 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod memory;
+pub(crate) mod scheduling;
 
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
-use std::ptr;
+use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::time::TimeSpec;
 
 /// Reads an event descriptor without blocking, whatever mode the application has put it in.
 pub(crate) fn try_take_token(fd: BorrowedFd<'_>) -> bool {
@@ -26,21 +28,18 @@ pub(crate) fn try_take_token(fd: BorrowedFd<'_>) -> bool {
     }
 }
 
-/// Asks the scheduler to run this thread as soon as it wakes, even beside one that spins. It gets
-/// no more CPU time for that, so no privilege is needed; kernels before 6.12 ignore it.
-pub(crate) fn prefer_short_slices() {
-    // SAFETY: `sched_attr` is plain data, for which zeros are valid.
-    let mut attributes: libc::sched_attr = unsafe { std::mem::zeroed() };
-    let (pointer, size) = (ptr::from_mut(&mut attributes), size_of::<libc::sched_attr>());
-    // SAFETY: both calls get a live structure of the size that they are told.
-    unsafe {
-        if libc::syscall(libc::SYS_sched_getattr, 0, pointer, size, 0) == 0 {
-            (*pointer).sched_runtime = 100_000;
-            libc::syscall(libc::SYS_sched_setattr, 0, pointer, 0);
-        }
-    }
-    // The default slack would double the time for which an ACK is held.
-    _ = nix::sys::prctl::set_timerslack(5_000);
+/// Sleeps until one of up to `N` descriptors has input, a signal comes, or the time is up. The
+/// descriptors need not be open.
+pub(crate) fn sleep_on<const N: usize>(fds: impl Iterator<Item = RawFd>, timeout: Duration) {
+    let mut fds = fds.fuse();
+    let mut watched: [_; N] = std::array::from_fn(|_| libc::pollfd {
+        fd: fds.next().unwrap_or(-1),
+        events: libc::POLLIN,
+        revents: 0,
+    });
+    let timeout = TimeSpec::from(timeout);
+    // SAFETY: the array has `N` entries, and it and the timeout outlive the call.
+    unsafe { libc::ppoll(watched.as_mut_ptr(), N as _, timeout.as_ref(), std::ptr::null()) };
 }
 
 /// Has the C library call these around every `fork`, and at a normal exit.

@@ -15,7 +15,7 @@ pub enum Watch {
     Asleep,
     /// A packet, a timer or the next tick.
     Attentive,
-    /// Only the next tick: an application thread is polling, and packets would wake it for nothing.
+    /// Only the next tick: the application sees to the packets, which would wake it for nothing.
     Standby,
 }
 

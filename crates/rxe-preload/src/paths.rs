@@ -1,19 +1,13 @@
-//! A preload library that shows rxe's devices where programs look for RDMA hardware.
+//! Shows rxe's devices where programs look for RDMA hardware.
 //!
-//! UCX, NCCL and others read `/sys/class/infiniband` and `/dev/infiniband` by name. This library
-//! sends those paths into the tree that `RXE_SYSFS` names, which `rxe run` generates, and leaves
-//! every other path alone. It is apart from the verbs library so that linking to verbs never
-//! overrides the C library.
-
-// Every function here stands in for one of the C library's.
-#![allow(unsafe_code)]
-
-mod redirect;
+//! UCX, NCCL and others read `/sys/class/infiniband` and `/dev/infiniband` by name. These functions
+//! send those paths into the tree that `RXE_SYSFS` names, which `rxe run` generates, and leave
+//! every other path alone.
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
-use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use std::sync::atomic::AtomicPtr;
 
-type Pointer = *mut c_void;
+use crate::{Pointer, missing, next, redirect};
 
 /// Defines functions that redirect their `path` and go on to the C library's function.
 ///
@@ -70,36 +64,4 @@ interpose! {
 interpose! {
     __stat64_time64 | __lstat64_time64: (path, out: Pointer) -> c_int;
     __fstatat64_time64: ([dir: c_int] path, out: Pointer, flags: c_int) -> c_int;
-}
-
-/// The next definition of `name`, which ends in a NUL, or null if there is none.
-fn next(cache: &AtomicPtr<c_void>, name: &str) -> Pointer {
-    if cache.load(Relaxed).is_null() {
-        // SAFETY: `name` is a C string.
-        cache.store(unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr().cast()) }, Relaxed);
-    }
-    cache.load(Relaxed)
-}
-
-/// The result of calling a function that this C library does not have.
-fn missing<T: Failure>() -> T {
-    // SAFETY: the C library gives each thread a valid `errno` of its own.
-    unsafe { *libc::__errno_location() = libc::ENOSYS };
-    T::FAILURE
-}
-
-trait Failure {
-    const FAILURE: Self;
-}
-
-impl Failure for c_int {
-    const FAILURE: Self = -1;
-}
-
-impl Failure for isize {
-    const FAILURE: Self = -1;
-}
-
-impl Failure for Pointer {
-    const FAILURE: Self = std::ptr::null_mut();
 }

@@ -1,0 +1,148 @@
+//! When a thread that polls in vain lets others have its CPU.
+//!
+//! What it waits for may need that CPU: a peer on this host, or a thread of its own program. So
+//! where threads outnumber cores it naps, and the steward wakes it. A nap beats a yield, after which
+//! a thread that never yields keeps the CPU for its whole time slice.
+//!
+//! But the caller may hold a lock of its own around the poll, and whoever wants that gets it only
+//! if the poller loses the CPU *outside* the call. So the poller gives way only while there is
+//! traffic, and in between it stands firm until the scheduler has preempted it, as it would with
+//! an adapter.
+
+use std::time::Duration;
+
+use super::IDLE;
+use crate::Time;
+
+/// The longest nap. The thread may be polling for other things as well.
+pub const NAP: Duration = Duration::from_micros(50);
+/// How long a thread polls in vain before it finds out whether others want its CPU.
+const PATIENCE: Duration = Duration::from_micros(100);
+/// How long it polls in vain before a nap, once it knows that they do.
+const HASTE: Duration = Duration::from_micros(5);
+/// A thread that stays away for longer than this between polls has work of its own.
+const ERRAND: Duration = Duration::from_micros(20);
+/// A thread that loses the CPU for this long has lost it to one that wants a whole time slice.
+const SLICE: Duration = Duration::from_micros(300);
+/// For how long it naps before it stands firm, and at most stands firm.
+const SPELL: Duration = Duration::from_millis(30);
+/// An owner that has had a shard for this long may have been preempted by the very thread that
+/// wants it.
+const STUCK: Duration = Duration::from_micros(200);
+
+/// What a poll of an empty completion queue found.
+#[derive(Clone, Copy, Debug)]
+pub enum Look {
+    /// It ran the protocol, which last had work at this time.
+    Ran(Time),
+    /// Another thread has had the shard for this long.
+    Taken(Duration),
+}
+
+/// What the thread does before it returns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Way {
+    /// Nothing.
+    Keep,
+    /// It yields, and tells [`Courtesy::yielded`] whether another thread ran.
+    Yield,
+    /// It sleeps for a [`NAP`], or until a shard has done some work.
+    Nap,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Mode {
+    /// It has the CPU to itself, though perhaps the last yield `met` another thread.
+    Alone {
+        met: bool,
+    },
+    Crowded {
+        until: Time,
+    },
+    Firm {
+        until: Time,
+    },
+}
+
+/// One thread's manners.
+#[derive(Clone, Copy, Debug)]
+pub struct Courtesy {
+    mode: Mode,
+    /// When its last vain poll returned.
+    left_at: Time,
+    /// Since when it has done nothing but poll in vain.
+    vain_since: Time,
+    /// The latest work on any shard that it polls.
+    traffic_at: Time,
+}
+
+impl Default for Courtesy {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Courtesy {
+    /// A thread that has not polled yet.
+    pub const fn new() -> Self {
+        let never = Time(0);
+        let mode = Mode::Alone { met: false };
+        Self { mode, left_at: never, vain_since: never, traffic_at: never }
+    }
+
+    /// Whether the thread naps, so that stewards must watch the sockets of all that it polls.
+    #[inline]
+    pub fn naps(&self, now: Time) -> bool {
+        matches!(self.mode, Mode::Crowded { until } if now < until)
+    }
+
+    /// Judges a poll that began and ended at those times.
+    #[inline]
+    pub fn polled(&mut self, began: Time, ended: Time, look: Look) -> Way {
+        let away = began - std::mem::replace(&mut self.left_at, ended);
+        match look {
+            Look::Taken(held) if held > STUCK => return Way::Nap,
+            Look::Taken(_) => {}
+            Look::Ran(worked_at) => {
+                self.traffic_at = self.traffic_at.max(worked_at);
+                if worked_at >= began {
+                    self.vain_since = ended;
+                    return Way::Keep;
+                }
+            }
+        }
+        if away > ERRAND {
+            self.vain_since = began;
+        }
+        self.mode = match self.mode {
+            Mode::Crowded { until } if ended >= until => Mode::Firm { until: ended + SPELL },
+            Mode::Firm { .. } if ended - began > SLICE => Mode::Crowded { until: ended + SPELL },
+            Mode::Firm { until } if ended >= until || away > SLICE => Mode::Alone { met: false },
+            mode => mode,
+        };
+        match (self.mode, ended - self.vain_since) {
+            _ if ended - self.traffic_at > IDLE => Way::Keep,
+            (Mode::Alone { .. }, vain) if vain > PATIENCE => Way::Yield,
+            (Mode::Crowded { .. }, vain) if vain > HASTE => Way::Nap,
+            _ => Way::Keep,
+        }
+    }
+
+    /// Notes the end of a yield, in which another thread ran if it `switched`. One brief meeting
+    /// may have been with the steward.
+    pub fn yielded(&mut self, now: Time, switched: bool) {
+        let crowded =
+            switched && (self.mode == Mode::Alone { met: true } || now - self.left_at > SLICE);
+        self.mode = if crowded {
+            Mode::Crowded { until: now + SPELL }
+        } else {
+            Mode::Alone { met: switched }
+        };
+        self.resumed(now);
+    }
+
+    /// Notes the end of a nap.
+    pub fn resumed(&mut self, now: Time) {
+        (self.left_at, self.vain_since) = (now, now);
+    }
+}

@@ -1,0 +1,128 @@
+//! Lets the verbs library take part in an event loop's waits.
+//!
+//! A thread that has armed a completion queue can then sleep on the engine's sockets too, and run
+//! the protocol itself. Every other wait goes straight to the C library. All of these calls are
+//! cancellation points, so they unwind, and hold nothing with a destructor.
+
+use std::ffi::c_int;
+use std::ptr;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicPtr;
+
+use libc::{epoll_event, nfds_t, pollfd, sigset_t};
+
+use crate::{Pointer, missing, next};
+
+type Poll = unsafe extern "C-unwind" fn(*mut pollfd, nfds_t, c_int) -> c_int;
+type EpollWait = unsafe extern "C-unwind" fn(c_int, *mut epoll_event, c_int, c_int) -> c_int;
+type EpollPwait =
+    unsafe extern "C-unwind" fn(c_int, *mut epoll_event, c_int, c_int, *const sigset_t) -> c_int;
+
+/// What the verbs library offers. `rxe-abi` declares the same.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Waiter {
+    /// Whether it wants this thread's next wait.
+    is_due: extern "C" fn() -> bool,
+    poll: unsafe extern "C-unwind" fn(*mut pollfd, nfds_t, c_int, Poll) -> c_int,
+    epoll: unsafe extern "C-unwind" fn(
+        c_int,
+        *mut epoll_event,
+        c_int,
+        c_int,
+        *const sigset_t,
+        EpollPwait,
+    ) -> c_int,
+}
+
+static WAITER: OnceLock<Waiter> = OnceLock::new();
+
+/// The verbs library calls this, and is never unloaded. The name changes with [`Waiter`].
+#[unsafe(no_mangle)]
+extern "C" fn rxe_share_waits_1(waiter: &Waiter) {
+    _ = WAITER.set(*waiter);
+}
+
+fn waiter() -> Option<&'static Waiter> {
+    WAITER.get().filter(|waiter| (waiter.is_due)())
+}
+
+/// The C library's function of that name and type, or else returns from the caller.
+macro_rules! real {
+    ($name:ident: $type:ty) => {{
+        static REAL: AtomicPtr<std::ffi::c_void> = AtomicPtr::new(ptr::null_mut());
+        let real = next(&REAL, concat!(stringify!($name), "\0"));
+        // SAFETY: that is the function's type.
+        match unsafe { std::mem::transmute::<Pointer, Option<$type>>(real) } {
+            Some(real) => real,
+            None => return missing(),
+        }
+    }};
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn poll(fds: *mut pollfd, count: nfds_t, timeout: c_int) -> c_int {
+    let real = real!(poll: Poll);
+    // SAFETY: the arguments are the caller's own.
+    unsafe {
+        match waiter() {
+            Some(waiter) => (waiter.poll)(fds, count, timeout, real),
+            None => real(fds, count, timeout),
+        }
+    }
+}
+
+/// What `poll` becomes under `_FORTIFY_SOURCE`. The C library reports an array that is too short.
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn __poll_chk(
+    fds: *mut pollfd,
+    count: nfds_t,
+    timeout: c_int,
+    size: usize,
+) -> c_int {
+    type Checked = unsafe extern "C-unwind" fn(*mut pollfd, nfds_t, c_int, usize) -> c_int;
+    let real = real!(__poll_chk: Checked);
+    let fits = count as usize <= size / size_of::<pollfd>();
+    // SAFETY: the arguments are the caller's own.
+    unsafe {
+        match waiter().filter(|_| fits) {
+            Some(_) => poll(fds, count, timeout),
+            None => real(fds, count, timeout, size),
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn epoll_wait(
+    epoll: c_int,
+    events: *mut epoll_event,
+    room: c_int,
+    timeout: c_int,
+) -> c_int {
+    let (real, masked) = (real!(epoll_wait: EpollWait), real!(epoll_pwait: EpollPwait));
+    // SAFETY: the arguments are the caller's own, and without a mask the two calls are alike.
+    unsafe {
+        match waiter() {
+            Some(waiter) => (waiter.epoll)(epoll, events, room, timeout, ptr::null(), masked),
+            None => real(epoll, events, room, timeout),
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn epoll_pwait(
+    epoll: c_int,
+    events: *mut epoll_event,
+    room: c_int,
+    timeout: c_int,
+    mask: *const sigset_t,
+) -> c_int {
+    let real = real!(epoll_pwait: EpollPwait);
+    // SAFETY: the arguments are the caller's own.
+    unsafe {
+        match waiter() {
+            Some(waiter) => (waiter.epoll)(epoll, events, room, timeout, mask, real),
+            None => real(epoll, events, room, timeout, mask),
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Drives shards from a thread that has found its completion queue empty.
+
+use std::cell::Cell;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use rxe_core::Time;
+use rxe_core::driving::{Courtesy, Look, NAP, Way};
+
+use super::{Driver, now};
+use crate::sys::scheduling::{self, Alarm};
+
+/// One for all shards, since a thread that naps on one queue may be polling others too.
+static WORK_DONE: Alarm = Alarm::new();
+
+thread_local! {
+    static COURTESY: Cell<Courtesy> = const { Cell::new(Courtesy::new()) };
+}
+
+/// Runs the protocol on each of `drivers`. If the queue `is_empty` still, others may get the CPU.
+#[inline]
+pub(crate) fn poll_in_vain<'a>(
+    drivers: impl Iterator<Item = &'a Driver>,
+    mut began: Time,
+    is_empty: impl Fn() -> bool,
+) {
+    let mut courtesy = COURTESY.get();
+    for driver in drivers {
+        let look = driver.look(began, courtesy.naps(began));
+        let ended = now();
+        match courtesy.polled(began, ended, look) {
+            Way::Yield if is_empty() => {
+                let switched = scheduling::yield_to_another();
+                courtesy.yielded(now(), switched);
+            }
+            Way::Nap if is_empty() => {
+                WORK_DONE.sleep(NAP, &is_empty);
+                courtesy.resumed(now());
+            }
+            _ => {
+                began = ended;
+                continue;
+            }
+        }
+        began = now();
+    }
+    COURTESY.set(courtesy);
+}
+
+/// Wakes the threads that nap, because there may be something for them.
+#[inline]
+pub(super) fn end_naps() {
+    WORK_DONE.ring();
+}
+
+/// One bit that stands for this thread, and for few others.
+#[inline]
+pub(crate) fn thread_bit() -> u16 {
+    static THREADS: AtomicU32 = AtomicU32::new(0);
+    thread_local! {
+        static BIT: u16 = 1 << (THREADS.fetch_add(1, Relaxed) % u16::BITS);
+    }
+    BIT.with(|&bit| bit)
+}
+
+impl Driver {
+    #[inline]
+    fn look(&self, now: Time, naps: bool) -> Look {
+        self.presence.polled(now, true);
+        if naps {
+            self.presence.rely_on_steward(now);
+            self.recall();
+        }
+        let Some(mut owned) = self.try_lock(now) else {
+            return Look::Taken(self.presence.held_for(now));
+        };
+        let (pass, worked_at) = (owned.run(now), owned.last_work);
+        self.leave(owned, pass, now);
+        Look::Ran(worked_at)
+    }
+}
