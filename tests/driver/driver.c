@@ -1,0 +1,135 @@
+#include "driver.h"
+
+#include <glob.h>
+#include <poll.h>
+#include <sched.h>
+#include <sys/epoll.h>
+#include <sys/syscall.h>
+
+_Thread_local unsigned sends, arrivals;
+
+/* These take the C library's place for the engine too. */
+
+static long arrival(long result)
+{
+	arrivals += result > 0;
+	return result;
+}
+
+int recvmmsg(int fd, struct mmsghdr *messages, unsigned count, int flags, struct timespec *timeout)
+{
+	return arrival(syscall(SYS_recvmmsg, fd, messages, count, flags, timeout));
+}
+
+ssize_t recvmsg(int fd, struct msghdr *message, int flags)
+{
+	return arrival(syscall(SYS_recvmsg, fd, message, flags));
+}
+
+int sendmmsg(int fd, struct mmsghdr *messages, unsigned count, int flags)
+{
+	sends++;
+	return syscall(SYS_sendmmsg, fd, messages, count, flags);
+}
+
+ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
+{
+	sends++;
+	return syscall(SYS_sendmsg, fd, message, flags);
+}
+
+ssize_t sendto(int fd, const void *bytes, size_t length, int flags, __CONST_SOCKADDR_ARG to, socklen_t to_length)
+{
+	sends++;
+	return syscall(SYS_sendto, fd, bytes, length, flags, to.__sockaddr__, to_length);
+}
+
+static void *carry(void *argument)
+{
+	struct courier *courier = argument;
+	sigset_t all;
+	CHECK(!sigfillset(&all) && !pthread_sigmask(SIG_BLOCK, &all, NULL));
+	for (unsigned delay; read(courier->orders[0], &delay, sizeof delay) == sizeof delay;) {
+		usleep(delay);
+		CHECK(!post(&courier->from, IBV_WR_SEND, buffer_of(&courier->from, 8), NULL, 0));
+		CHECK(completion(courier->from.cq).status == IBV_WC_SUCCESS);
+	}
+	return NULL;
+}
+
+struct courier *start_courier(void)
+{
+	struct courier *courier = calloc(1, sizeof *courier);
+	struct end *from = &courier->from;
+	courier->to = open_end_with_channel();
+
+	/* A thread domain gives the sender a shard to itself, as if it were another process. */
+	*from = open_end();
+	struct ibv_qp_init_attr_ex attributes = rc_attributes(from);
+	struct ibv_parent_domain_init_attr parent = { .pd = from->pd };
+	CHECK(parent.td = ibv_alloc_td(from->context, &(struct ibv_td_init_attr){}));
+	CHECK(attributes.pd = ibv_alloc_parent_domain(from->context, &parent));
+	create_qp(from, attributes);
+
+	connect_ends(from, &courier->to);
+	CHECK(!pipe(courier->orders));
+	spawn(carry, courier);
+	return courier;
+}
+
+void order_message(struct courier *courier, unsigned delay)
+{
+	CHECK(!post_receive(&courier->to, buffer_of(&courier->to, 8)));
+	CHECK(!ibv_req_notify_cq(courier->to.cq, 0));
+	CHECK(write(courier->orders[1], &delay, sizeof delay) == sizeof delay);
+}
+
+void take_message(struct courier *courier)
+{
+	struct ibv_cq *cq;
+	struct ibv_wc wc;
+	CHECK(!ibv_get_cq_event(courier->to.cq->channel, &cq, &(void *){ NULL }) && cq == courier->to.cq);
+	ibv_ack_cq_events(cq, 1);
+	CHECK(ibv_poll_cq(cq, 1, &wc) == 1 && wc.status == IBV_WC_SUCCESS && wc.opcode == IBV_WC_RECV);
+}
+
+int wait_with_poll(int fd, int timeout)
+{
+	struct pollfd watched = { fd, POLLIN, 0 };
+	int count = poll(&watched, 1, timeout);
+	CHECK(watched.revents == (count > 0 ? POLLIN : 0));
+	return count;
+}
+
+int wait_with_epoll(int fd, int timeout)
+{
+	struct epoll_event event = { EPOLLIN, { .fd = fd } };
+	int epoll = epoll_create1(0);
+	CHECK(!epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &event));
+	int count = epoll_wait(epoll, &event, 1, timeout);
+	CHECK(event.data.fd == fd && !close(epoll));
+	return count;
+}
+
+void use_one_cpu(void)
+{
+	cpu_set_t one;
+	CPU_ZERO(&one);
+	CPU_SET(sched_getcpu(), &one);
+	CHECK(!sched_setaffinity(0, sizeof one, &one));
+}
+
+int shard_threads(void)
+{
+	glob_t names;
+	int count = 0;
+	CHECK(!glob("/proc/self/task/*/comm", 0, NULL, &names));
+	for (size_t i = 0; i < names.gl_pathc; i++) {
+		char name[32] = "";
+		FILE *file = fopen(names.gl_pathv[i], "r");
+		CHECK(file && fgets(name, sizeof name, file) && !fclose(file));
+		count += !strcmp(name, "rxe-shard\n");
+	}
+	globfree(&names);
+	return count;
+}
