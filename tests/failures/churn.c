@@ -97,14 +97,18 @@ static void post_some(struct side *side)
 	}
 }
 
+/* The first end comes up while the second still sends for the old connection. Only a fresh PSN
+ * keeps it from executing those requests, of which a bad one would fail it half-way to RTS.
+ */
 static void reconnect(struct side pair[2])
 {
+	uint32_t psn = below(1 << 24);
 	for (int i = 0; i < 2; i++)
 		pthread_mutex_lock(&pair[i].lock);
 	for (int i = 0; i < 2; i++) {
 		struct end *peer = &pair[!i].end;
 		reset(&pair[i]);
-		connect_to(pair[i].end.qp, peer->qp->qp_num);
+		connect_to(pair[i].end.qp, peer->qp->qp_num, psn);
 		pair[i].remote = peer->buffer;
 		pair[i].rkey = peer->mr->rkey;
 	}

@@ -79,7 +79,7 @@ static struct end connect_over(int side_channel)
 	uint32_t peer;
 	create_qp(&end, rc_attributes(&end));
 	CHECK(write(side_channel, &end.qp->qp_num, 4) == 4 && read(side_channel, &peer, 4) == 4);
-	connect_to(end.qp, peer);
+	connect_to(end.qp, peer, 0);
 	for (int i = 0; i <= ECHOES; i++)
 		CHECK(!post_receive(&end, buffer_of(&end, 1)));
 	return end;

@@ -85,12 +85,13 @@ void to_init(struct ibv_qp *qp)
 	CHECK(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS));
 }
 
-void connect_to(struct ibv_qp *qp, uint32_t peer)
+void connect_to(struct ibv_qp *qp, uint32_t peer, uint32_t psn)
 {
 	struct ibv_qp_attr attr = {
 		.qp_state = IBV_QPS_RTR, .path_mtu = IBV_MTU_1024, .dest_qp_num = peer,
 		.ah_attr = own_address(qp->context), .max_rd_atomic = 4, .max_dest_rd_atomic = 4,
 		.min_rnr_timer = 1, .timeout = 15, .retry_cnt = 7, .rnr_retry = 7,
+		.rq_psn = psn, .sq_psn = psn,
 	};
 	to_init(qp);
 	CHECK(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
@@ -112,8 +113,8 @@ void connect_ends(struct end *a, struct end *b)
 {
 	complete_end(a);
 	complete_end(b);
-	connect_to(a->qp, b->qp->qp_num);
-	connect_to(b->qp, a->qp->qp_num);
+	connect_to(a->qp, b->qp->qp_num, 0);
+	connect_to(b->qp, a->qp->qp_num, 0);
 }
 
 struct ibv_qp_ex *connect_extended(struct end *a, struct end *b, uint64_t operations)

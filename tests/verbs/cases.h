@@ -53,7 +53,8 @@ struct ibv_qp_init_attr_ex rc_attributes(const struct end *end);
 void create_qp(struct end *end, struct ibv_qp_init_attr_ex attributes);
 struct ibv_ah_attr own_address(struct ibv_context *context);
 void to_init(struct ibv_qp *qp);
-void connect_to(struct ibv_qp *qp, uint32_t peer);
+/* Both directions start at `psn`. */
+void connect_to(struct ibv_qp *qp, uint32_t peer, uint32_t psn);
 /* Opens whatever the two zeroed or partly built ends lack, and connects them. */
 void connect_ends(struct end *a, struct end *b);
 /* The same, with the ibv_wr_* calls for `a`. */
