@@ -31,6 +31,13 @@ def test_only_its_own_response_completes_a_fetch(link, fetch, answers):
         link.scenario(f"send-and={fetch}")
 
 
+def test_a_read_with_a_gap_survives_the_resent_send_before_it(link):
+    """Resent SEND, whose ACK the kernel cannot take inside a READ"""
+    # The READ is answered when the SEND is mended, and again when the kernel has gone back over it.
+    with link.dropping(first(Opcode.SEND_MIDDLE), first(Opcode.READ_RESPONSE_MIDDLE)):
+        link.scenario("send-and=read")
+
+
 def test_a_resent_atomic_write_is_answered(link):
     """Resent ATOMIC_WRITE, which the kernel sends with address 0"""
     with link.dropping(f"{link.sent_by(link.server)} numgen inc mod 1000000 0"):

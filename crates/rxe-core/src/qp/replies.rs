@@ -47,6 +47,8 @@ pub(super) struct Replies {
     /// The newest SEND or WRITE packet. An ACK never carries a READ's or an atomic's PSN, because
     /// kernel rxe would take it for the response.
     newest: Option<Psn>,
+    /// Whether a READ of several packets has been answered since `newest`.
+    behind_long_read: bool,
     msn: u32,
     paused_until: Option<Time>,
     /// When the last message arrived, until the application replies to it.
@@ -58,7 +60,7 @@ impl Replies {
     /// Notes that a SEND or WRITE packet was executed.
     #[inline]
     pub(super) fn executed(&mut self, request: &Headers, urgent: bool, now: Time) {
-        self.newest = Some(request.psn);
+        (self.newest, self.behind_long_read) = (Some(request.psn), false);
         let ends = request.opcode.position().ends();
         if ends {
             self.msn = self.msn.wrapping_add(1);
@@ -97,7 +99,14 @@ impl Replies {
     }
 
     /// Answers a duplicate SEND or WRITE. A NAK that is waiting says as much.
-    pub(super) fn acknowledge_again(&mut self) {
+    ///
+    /// Kernel rxe forgets that it is inside a READ when an older ACK arrives, and fails on the next
+    /// Middle or Last. A requester that is `going_back` over its packets will repeat that READ too,
+    /// and the response acknowledges them. One that waits instead starts again, and gets its ACK.
+    pub(super) fn acknowledge_again(&mut self, going_back: bool) {
+        if going_back && self.behind_long_read {
+            return;
+        }
         self.ack = self.ack.or(self.newest.map(|psn| (psn, Syndrome::ACK)));
         self.hurry();
     }
@@ -147,6 +156,7 @@ impl Replies {
             self.saved.push_back((psn, answer));
             1
         };
+        self.behind_long_read |= packets > 1;
         self.pending.push_back(Reply {
             psn,
             packets,

@@ -23,6 +23,8 @@ pub(super) struct Responder {
     pub(super) early: Reorder,
     message: Option<Message>,
     gap: Gap,
+    /// The PSN of the last request to arrive, in order or not.
+    last_arrival: Psn,
 }
 
 /// A SEND or WRITE of which more packets are to come.
@@ -71,11 +73,12 @@ impl Responder {
         qp: &Identity,
         env: &mut Env,
     ) -> Result<(), Failure> {
+        let previous = std::mem::replace(&mut self.last_arrival, request.headers.psn);
         match request.headers.psn.relative_to(self.expected) {
             Order::Expected => self.accept(request, inbox, qp, env)?,
             Order::Duplicate => {
                 env.counters.count(Counter::Duplicates);
-                self.replay(&request.headers, qp, env);
+                self.replay(&request.headers, previous, qp, env);
                 return Ok(());
             }
             Order::Ahead => {
@@ -174,11 +177,13 @@ impl Responder {
         Ok(())
     }
 
-    /// Answers a duplicate. Only a READ is executed again.
-    fn replay(&mut self, headers: &Headers, qp: &Identity, env: &Env) {
+    /// Answers a duplicate that arrived after `previous`. Only a READ is executed again.
+    fn replay(&mut self, headers: &Headers, previous: Psn, qp: &Identity, env: &Env) {
         let Headers { psn, reth, .. } = *headers;
         match headers.opcode.operation() {
-            Operation::Send | Operation::Write => self.replies.acknowledge_again(),
+            Operation::Send | Operation::Write => {
+                self.replies.acknowledge_again(psn.relative_to(previous) == Order::Ahead);
+            }
             Operation::Read => {
                 let seen = qp.attributes.mtu.packets(reth.length) <= self.expected.since(psn);
                 let allowed = qp.attributes.access.contains(Access::REMOTE_READ);

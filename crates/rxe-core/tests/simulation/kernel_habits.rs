@@ -39,6 +39,53 @@ fn a_plain_ack_never_carries_the_psn_of_a_read_or_atomic() {
     }
 }
 
+/// A WRITE of packets 0 to 2 and a READ of `length` bytes, all answered once packet 1 has come late.
+fn gap_filled_before_a_read(length: u32) -> Script {
+    let mut script = Script::rc();
+    script.inject(script.headers(WRITE_FIRST, 0, 3 * MTU as u32), FULL);
+    script.packet(WRITE_LAST, 2, FULL);
+    script.inject(script.headers(READ, 3, length), &[]);
+    assert_eq!(script.syndromes(), [(NAK_SEQUENCE, 1)]);
+    script.packet(WRITE_MIDDLE, 1, FULL);
+    assert_eq!(script.packets()[0].1, 3);
+    script
+}
+
+#[test]
+fn a_requester_that_goes_back_gets_no_old_ack_between_two_responses_to_one_read() {
+    let length = 2 * MTU as u32;
+    let mut script = gap_filled_before_a_read(length);
+    script.packet(WRITE_LAST, 2, FULL);
+    assert_eq!(script.packets(), []);
+    script.inject(script.headers(READ, 3, length), &[]);
+    assert_eq!(script.packets(), [(RESPONSE_FIRST, 3), (RESPONSE_LAST, 4)]);
+}
+
+#[test]
+fn a_requester_that_starts_again_before_an_answered_read_gets_its_ack() {
+    for n in [1, 2] {
+        let mut script = gap_filled_before_a_read(2 * MTU as u32);
+        script.packet(WRITE_LAST, 2, FULL);
+        script.output();
+        script.packet(if n == 1 { WRITE_MIDDLE } else { WRITE_LAST }, n, FULL);
+        assert_eq!(script.packets(), [(ACKNOWLEDGE, 2)]);
+    }
+}
+
+#[test]
+fn a_requester_that_goes_back_is_acknowledged_where_the_ack_cannot_fall_inside_a_read() {
+    let mut script = gap_filled_before_a_read(8);
+    script.packet(WRITE_LAST, 2, FULL);
+    assert_eq!(script.packets(), [(ACKNOWLEDGE, 2)]);
+
+    let mut script = gap_filled_before_a_read(2 * MTU as u32);
+    script.packet(WRITE_ONLY, 5, &[]);
+    script.packet(WRITE_MIDDLE, 1, FULL);
+    script.output();
+    script.packet(WRITE_LAST, 2, FULL);
+    assert_eq!(script.packets(), [(ACKNOWLEDGE, 5)]);
+}
+
 #[test]
 fn a_resumed_read_may_be_answered_with_first_or_with_middle() {
     for resumption in [RESPONSE_FIRST, RESPONSE_MIDDLE] {
