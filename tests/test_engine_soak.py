@@ -32,8 +32,8 @@ SIMULATED_BUGS = {
 }
 RACES = {
     "arming": ("queue/completion.rs", "fence(SeqCst);", ""),
-    "publishing": ("queue/ring.rs", "store(free + 1, Release)", "store(free + 1, Relaxed)"),
     "falling_asleep": ("driving/handover.rs", "&& doorbell.is_rung()", "&& doorbell.is_rung() && false"),
+    "publishing": ("queue/ring.rs", "(old, new, AcqRel, Acquire)", "(old, new, Acquire, Acquire)"),
 }
 
 

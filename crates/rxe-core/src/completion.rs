@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use zerocopy::{IntoBytes, TryFromBytes};
+
 use crate::{Qpn, Rkey, Time};
 
 /// A finished work request. If it failed, only `id`, `status`, `kind` and `qpn` mean anything.
@@ -55,7 +57,8 @@ pub struct Sender {
 }
 
 /// What kind of work finished. The numbers are those of `ibv_wc_opcode`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoBytes, TryFromBytes)]
+#[repr(u8)]
 #[non_exhaustive]
 pub enum CompletionKind {
     /// A SEND.
@@ -90,7 +93,8 @@ impl CompletionKind {
 }
 
 /// How a work request ended. The numbers are those of `ibv_wc_status`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoBytes, TryFromBytes)]
+#[repr(u8)]
 #[non_exhaustive]
 pub enum Status {
     /// It was done.

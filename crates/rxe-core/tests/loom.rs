@@ -41,13 +41,19 @@ fn completion_queue(capacity: u32) -> (Arc<CompletionQueue>, Arc<AtomicU32>) {
     (Arc::new(CompletionQueue::new(capacity, observer).unwrap()), events)
 }
 
+/// The time repeats the id, so that a torn copy shows.
+fn completion(id: u64) -> Completion {
+    Completion::new(id, Status::Success, CompletionKind::Send, Qpn::new(2), Time(id))
+}
+
 fn push(cq: &CompletionQueue, id: u64) {
-    let done = Completion::new(id, Status::Success, CompletionKind::Send, Qpn::new(2), Time(0));
-    cq.push(done, false).unwrap();
+    cq.push(completion(id), false).unwrap();
 }
 
 fn poll(cq: &CompletionQueue) -> Option<u64> {
-    cq.poll().unwrap().map(|done| done.id)
+    let done = cq.poll().unwrap()?;
+    assert!(done.kind != CompletionKind::Send || done == completion(done.id));
+    Some(done.id)
 }
 
 fn rest_of(cq: &CompletionQueue) -> Vec<u64> {
@@ -69,6 +75,31 @@ fn two_posters_each_reach_the_head_of_a_send_queue_whole_and_once() {
         seen.extend(std::iter::from_fn(take));
         seen.sort_unstable();
         assert_eq!(seen, [1, 2]);
+    });
+}
+
+#[test]
+fn posters_that_overtake_each_other_across_a_wrap_keep_their_own_order_and_their_own_cells() {
+    model(|| {
+        let (writer, mut reader) = queue::channel::<u64>(2, 0).unwrap();
+        let writer = Arc::new(writer);
+        let other = spawn(&writer, |writer| writer.push(|_| 9).unwrap());
+        let mut seen = Vec::new();
+        let mut take_all = |seen: &mut Vec<_>| {
+            while let Some(head) = reader.queue_head() {
+                seen.push(*head.value);
+                reader.remove_head();
+            }
+        };
+        for id in 0..3 {
+            writer.push(|_| id).unwrap();
+            take_all(&mut seen);
+            assert!(seen.contains(&id));
+        }
+        other.join().unwrap();
+        take_all(&mut seen);
+        assert_eq!(seen.extract_if(.., |id| *id == 9).count(), 1);
+        assert_eq!(seen, [0, 1, 2]);
     });
 }
 
@@ -126,6 +157,56 @@ fn a_completion_that_races_an_arming_is_either_polled_or_announced() {
 }
 
 #[test]
+fn a_solicited_completion_behind_one_that_is_being_written_is_either_polled_or_announced() {
+    model(|| {
+        let (cq, events) = completion_queue(2);
+        let shards =
+            [spawn(&cq, |cq| push(cq, 0)), spawn(&cq, |cq| cq.push(completion(1), true).unwrap())];
+        cq.arm(Arm::Solicited);
+        let polled = rest_of(&cq).contains(&1);
+        shards.into_iter().for_each(|shard| shard.join().unwrap());
+        assert!(polled || events.load(Relaxed) == 1);
+    });
+}
+
+#[test]
+fn a_completion_is_not_hidden_by_an_earlier_one_that_is_still_being_written() {
+    model(|| {
+        let (cq, _) = completion_queue(2);
+        let other = spawn(&cq, |cq| push(cq, 0));
+        push(&cq, 1);
+        assert!(rest_of(&cq).contains(&1));
+        other.join().unwrap();
+    });
+}
+
+#[test]
+fn a_poller_that_stops_half_way_causes_no_overflow_and_takes_nothing_torn() {
+    model(|| {
+        let (cq, _) = completion_queue(1);
+        push(&cq, 1);
+        let other = spawn(&cq, poll);
+        let mut seen = Vec::from_iter(poll(&cq));
+        // The queue has been emptied, by one thread or the other.
+        push(&cq, 2);
+        seen.extend(other.join().unwrap().into_iter().chain(rest_of(&cq)));
+        seen.sort_unstable();
+        assert_eq!(seen, [1, 2]);
+    });
+}
+
+#[test]
+fn a_completion_that_races_a_resize_keeps_its_place_before_its_shards_next() {
+    model(|| {
+        let (cq, _) = completion_queue(2);
+        let shard = spawn(&cq, |cq| (0..2).for_each(|id| push(cq, id)));
+        cq.resize(4).unwrap();
+        assert_ne!(poll(&cq), Some(1));
+        shard.join().unwrap();
+    });
+}
+
+#[test]
 fn two_shards_raise_one_event_for_one_arming() {
     model(|| {
         let (cq, events) = completion_queue(2);
@@ -153,6 +234,19 @@ fn every_ring_of_a_doorbell_is_answered_once() {
             assert_eq!(answered, indexes);
         });
     }
+}
+
+#[test]
+fn a_ring_is_heard_while_a_neighbours_is_half_done() {
+    model(|| {
+        let doorbell = Arc::new(Doorbell::default());
+        let neighbour = spawn(&doorbell, |doorbell| doorbell.ring(1));
+        let poster = spawn(&doorbell, |doorbell| {
+            doorbell.ring(2);
+            assert!(doorbell.is_rung());
+        });
+        [neighbour, poster].into_iter().for_each(|thread| thread.join().unwrap());
+    });
 }
 
 #[test]

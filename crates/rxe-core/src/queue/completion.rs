@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::SizeError;
 use super::growable::Growable;
+use super::packed::{self, Packed};
 use crate::completion::{Completion, Status};
 use crate::event::{Event, Observer};
 use crate::limits;
@@ -26,7 +27,7 @@ pub struct Overflow;
 
 /// Where finished work is reported. Any number of shards push, and any number of threads poll.
 pub struct CompletionQueue {
-    entries: Growable<Completion>,
+    entries: Growable,
     armed: AtomicU8,
     overflowed: AtomicBool,
     observer: Arc<dyn Observer>,
@@ -36,7 +37,7 @@ impl CompletionQueue {
     /// A queue with room for `capacity` completions.
     pub fn new(capacity: u32, observer: Arc<dyn Observer>) -> Result<Self, SizeError> {
         Ok(Self {
-            entries: Growable::new(limits::CQ_ENTRIES.check(capacity)?, 0)?,
+            entries: Growable::new(limits::CQ_ENTRIES.check(capacity)?, Packed::WORDS)?,
             armed: AtomicU8::new(0),
             overflowed: AtomicBool::new(false),
             observer,
@@ -51,7 +52,7 @@ impl CompletionQueue {
     /// Whether no completion waits.
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.entries.len() == 0
+        self.entries.is_empty()
     }
 
     /// Whether a completion has found no room.
@@ -68,9 +69,9 @@ impl CompletionQueue {
     /// Removes the oldest completion.
     #[inline]
     pub fn poll(&self) -> Result<Option<Completion>, Overflow> {
-        match self.entries.pop(|completion, _| *completion) {
+        match self.entries.pop(packed::load) {
             None if self.overflowed.load(Relaxed) => Err(Overflow),
-            completion => Ok(completion),
+            words => Ok(words.map(Packed::unpack)),
         }
     }
 
@@ -85,7 +86,8 @@ impl CompletionQueue {
     /// Adds a completion.
     #[inline]
     pub fn push(&self, completion: Completion, solicited: bool) -> Result<(), Overflow> {
-        if self.overflowed.load(Relaxed) || self.entries.push(|_| completion).is_err() {
+        let fill = |cell: &_| packed::store(cell, Packed::pack(&completion));
+        if self.overflowed.load(Relaxed) || self.entries.push(fill).is_err() {
             if !self.overflowed.swap(true, SeqCst) {
                 self.observer.event(Event::CqOverflow);
             }

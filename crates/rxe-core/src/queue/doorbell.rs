@@ -19,8 +19,11 @@ impl Doorbell {
     #[inline]
     pub fn ring(&self, index: u16) {
         let word = usize::from(index) / 64 % WORDS;
-        if self.words[word].fetch_or(1 << (index % 64), SeqCst) == 0 {
-            self.summary[word / 64].fetch_or(1 << (word % 64), SeqCst);
+        let (summary, bit) = (&self.summary[word / 64], 1 << (word % 64));
+        self.words[word].fetch_or(1 << (index % 64), SeqCst);
+        // Not left to whoever set the word's first bit, because that thread may have stopped here.
+        if summary.load(SeqCst) & bit == 0 {
+            summary.fetch_or(bit, SeqCst);
         }
     }
 

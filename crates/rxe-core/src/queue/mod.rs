@@ -1,15 +1,20 @@
 //! The lock-free queues between an application's threads and the engine.
+//!
+//! A thread may stop anywhere in them, and the others neither wait for it nor see less for it.
 
+mod channel;
 mod completion;
 mod doorbell;
 mod growable;
+mod packed;
 mod receive;
 mod ring;
 
+pub use channel::{Entry, Reader, Writer, channel};
 pub use completion::{Arm, CompletionQueue, Overflow};
 pub use doorbell::Doorbell;
 pub use receive::ReceiveQueue;
-pub use ring::{Entry, Full, Reader, Writer, channel};
+pub use ring::Full;
 
 pub(crate) use receive::Receive;
 

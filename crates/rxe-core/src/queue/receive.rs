@@ -2,20 +2,20 @@
 
 use std::sync::Arc;
 
-use super::SizeError;
+use zerocopy::transmute;
+
 use super::growable::Growable;
+use super::{SizeError, packed};
 use crate::event::{Event, Observer};
 use crate::limits::{self, Limit};
 use crate::memory::Pd;
-use crate::sync::AtomicU32;
 use crate::sync::Ordering::Relaxed;
+use crate::sync::{AtomicU32, AtomicU64};
 use crate::work::{PostError, Sge};
 
-#[derive(Clone, Copy)]
-struct Posted {
-    id: u64,
-    sges: u8,
-}
+/// An entry is a receive's id and how many buffers it has, and then those.
+const HEADER_WORDS: usize = 2;
+const SGE_WORDS: usize = 2;
 
 /// A receive that has been taken from its queue. The list's allocation serves the next one too.
 #[derive(Default)]
@@ -27,7 +27,7 @@ pub(crate) struct Receive {
 
 /// Buffers that wait for incoming messages. Any thread posts, and any shard takes.
 pub struct ReceiveQueue {
-    entries: Growable<Posted>,
+    entries: Growable,
     pd: Pd,
     low_water: AtomicU32,
     observer: Arc<dyn Observer>,
@@ -43,7 +43,7 @@ impl ReceiveQueue {
     ) -> Result<Self, SizeError> {
         let (capacity, max_sges) =
             (limits::QUEUE_DEPTH.check(capacity)?, limits::SGES.check(max_sges)?);
-        let entries = Growable::new(capacity, max_sges as usize)?;
+        let entries = Growable::new(capacity, HEADER_WORDS + max_sges as usize * SGE_WORDS)?;
         Ok(Self { entries, pd, low_water: AtomicU32::new(0), observer })
     }
 
@@ -54,7 +54,7 @@ impl ReceiveQueue {
 
     /// How many buffers a receive may have.
     pub fn max_sges(&self) -> u32 {
-        self.entries.list_len() as u32
+        ((self.entries.words() - HEADER_WORDS) / SGE_WORDS) as u32
     }
 
     /// The protection domain that the buffers are checked against.
@@ -83,12 +83,14 @@ impl ReceiveQueue {
     /// Adds a receive. Its keys are checked when a message arrives for it.
     #[inline]
     pub fn post(&self, id: u64, sges: &[Sge]) -> Result<(), PostError> {
-        if sges.len() > self.entries.list_len() {
+        if sges.len() > self.max_sges() as usize {
             return Err(PostError::TooManySges { given: sges.len(), limit: self.max_sges() });
         }
-        let fill = |list: &mut [Sge]| {
-            list[..sges.len()].copy_from_slice(sges);
-            Posted { id, sges: sges.len() as u8 }
+        let fill = |cell: &[AtomicU64]| {
+            packed::store(cell, [id, sges.len() as u64]);
+            for (room, &sge) in cell[HEADER_WORDS..].chunks_exact(SGE_WORDS).zip(sges) {
+                packed::store::<SGE_WORDS>(room, transmute!(sge));
+            }
         };
         self.entries.push(fill).map_err(|_| PostError::Full(self.capacity()))
     }
@@ -96,10 +98,13 @@ impl ReceiveQueue {
     /// Moves the oldest receive to `receive`, and says whether there was one.
     #[inline]
     pub(crate) fn take(&self, receive: &mut Receive) -> bool {
-        let copy = |posted: &Posted, list: &[Sge]| {
-            (receive.id, receive.pd) = (posted.id, self.pd);
+        let copy = |cell: &[AtomicU64]| {
+            let [id, count] = packed::load(cell);
+            let list = cell[HEADER_WORDS..].chunks_exact(SGE_WORDS).take(count as usize);
+            let sge = |words| -> Sge { transmute!(packed::load::<SGE_WORDS>(words)) };
+            (receive.id, receive.pd) = (id, self.pd);
             receive.sges.clear();
-            receive.sges.extend_from_slice(&list[..usize::from(posted.sges)]);
+            receive.sges.extend(list.map(sge));
         };
         if self.entries.pop(copy).is_none() {
             return false;

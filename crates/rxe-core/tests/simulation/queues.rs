@@ -135,6 +135,29 @@ fn a_failed_queue_pair_flushes_only_the_shared_receive_that_it_holds_and_says_so
     assert_eq!(script.end.receives.resize(0), Err(SizeError::Occupied(1)));
 }
 
+#[test]
+fn a_poster_that_stops_half_way_keeps_only_its_own_place_from_the_others() {
+    let (writer, mut reader) = queue::channel::<u64>(4, 1).unwrap();
+    let mut take = || {
+        let head = reader.queue_head().map(|head| (*head.value, head.list[0].address));
+        head.filter(|_| reader.remove_head())
+    };
+    let fill = |list: &mut [Sge], id| {
+        list[0].address = id;
+        id
+    };
+    let stopped = writer.push(|list| {
+        fill(list, 99);
+        for ids in [0..3, 3..6, 6..9] {
+            ids.clone().for_each(|id| writer.push(|list| fill(list, id)).unwrap());
+            assert_eq!(writer.push(|_| 0), Err(queue::Full));
+            assert!(std::iter::from_fn(&mut take).eq(ids.map(|id| (id, id))));
+        }
+        99
+    });
+    assert_eq!((stopped, take(), take()), (Ok(()), Some((99, 99)), None));
+}
+
 const EACH: u64 = 5000;
 
 #[test]
