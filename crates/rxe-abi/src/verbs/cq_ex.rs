@@ -87,6 +87,10 @@ extern "C" fn start_poll(cq: Handle<Cq>, attributes: Option<&ibv_poll_cq_attr>) 
     let outcome = call::run("ibv_start_poll", || {
         offered(attributes.map_or(0, |attributes| attributes.comp_mask), 0_u32)?;
         let cq = cq.get()?;
+        // The protocol runs out here, so that polling an empty queue keeps no other thread waiting.
+        if !cq.inner.is_ready()? {
+            return Ok(libc::ENOENT);
+        }
         cq.current.enter();
         // SAFETY: just entered.
         let outcome = unsafe { advance(cq) };

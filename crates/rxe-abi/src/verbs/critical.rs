@@ -1,12 +1,16 @@
 //! State that one call locks and a later one unlocks, as the extended CQ and QP interfaces ask.
+//!
+//! They leave no way around a lock: between the two calls the program itself reads and writes
+//! fields of the one C structure, such as `wr_id`.
 
 use std::cell::UnsafeCell;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::ops::{Deref, DerefMut};
+
+use super::lending_lock::LendingLock;
 
 #[derive(Default)]
 pub struct Critical<T> {
-    entered: AtomicBool,
+    lock: LendingLock,
     value: UnsafeCell<T>,
 }
 
@@ -14,17 +18,14 @@ pub struct Critical<T> {
 unsafe impl<T: Send> Sync for Critical<T> {}
 
 impl<T> Critical<T> {
-    /// Sections are short and rarely contended, so waiting is by yielding.
     #[inline]
     pub fn enter(&self) {
-        while self.entered.swap(true, Acquire) {
-            std::thread::yield_now();
-        }
+        self.lock.acquire();
     }
 
     #[inline]
     pub fn leave(&self) {
-        self.entered.store(false, Release);
+        self.lock.release();
     }
 
     /// # Safety
@@ -34,5 +35,35 @@ impl<T> Critical<T> {
     pub unsafe fn with<R>(&self, body: impl FnOnce(&mut T) -> R) -> R {
         // SAFETY: the caller's promise.
         body(unsafe { &mut *self.value.get() })
+    }
+
+    /// Enters, for a section that ends within the call.
+    pub fn lock(&self) -> Entered<'_, T> {
+        self.enter();
+        Entered(self)
+    }
+}
+
+pub struct Entered<'a, T>(&'a Critical<T>);
+
+impl<T> Deref for Entered<'_, T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        // SAFETY: the section lasts as long as this does.
+        unsafe { &*self.0.value.get() }
+    }
+}
+
+impl<T> DerefMut for Entered<'_, T> {
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: as for `deref`.
+        unsafe { &mut *self.0.value.get() }
+    }
+}
+
+impl<T> Drop for Entered<'_, T> {
+    fn drop(&mut self) {
+        self.0.leave();
     }
 }

@@ -15,6 +15,7 @@ mod device;
 mod dm;
 mod events;
 mod gid;
+mod lending_lock;
 mod mr;
 mod mw;
 mod names;

@@ -26,7 +26,7 @@ pub struct Qp {
     /// Shared by the handles that `ibv_open_qp` gives.
     pub inner: Arc<Watched<rxe_runtime::Qp>>,
     /// The requests since `ibv_wr_start`, if it was created for the extended interface.
-    pub(super) batch: Option<Critical<Batch>>,
+    pub(super) batch: Option<Box<Critical<Batch>>>,
     pub(super) capacity: ibv_qp_cap,
     pub(super) signal_all: c_int,
     /// The address vector as it was given, for `ibv_query_qp`.
@@ -72,7 +72,7 @@ impl Qp {
         Ok(Handle::new(Self {
             c: Visible::new(ibv_qp_ex { qp_base, ..qp_ex::operations() }),
             inner,
-            batch: extended.then(Critical::default),
+            batch: extended.then(Box::default),
             capacity: made.cap,
             signal_all: made.sq_sig_all,
             address: Mutex::default(),

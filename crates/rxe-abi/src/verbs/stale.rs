@@ -4,26 +4,25 @@
 //! it. Nothing can be taken from the middle of a lock-free queue, so they are skipped as they come.
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rxe_core::completion::Completion;
 use rxe_core::{Qpn, Time};
 
-use super::lock;
+use super::critical::Critical;
 use crate::error::Result;
 
 #[derive(Default)]
 pub struct Stale {
     /// When each queue pair was reset, until the queue has next been found empty.
-    resets: Mutex<BTreeMap<Qpn, Time>>,
+    resets: Critical<BTreeMap<Qpn, Time>>,
     any: AtomicBool,
 }
 
 impl Stale {
     pub fn note_reset(&self, qpn: Qpn) {
-        let mut resets = lock(&self.resets);
+        let mut resets = self.resets.lock();
         resets.insert(qpn, rxe_runtime::now());
         self.any.store(true, Relaxed);
     }
@@ -47,7 +46,7 @@ impl Stale {
         mut take: impl FnMut(Completion),
     ) -> Result<usize> {
         cq.context().check_process()?;
-        let mut resets = lock(&self.resets);
+        let mut resets = self.resets.lock();
         let mut count = 0;
         while count < max {
             let polled = cq.poll(1, |completion| {
