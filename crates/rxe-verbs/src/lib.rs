@@ -35,6 +35,7 @@ mod ledger;
 mod memory;
 mod open;
 mod pd;
+mod poll;
 mod qp;
 mod request;
 mod sleeper;

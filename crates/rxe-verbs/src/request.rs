@@ -1,5 +1,6 @@
 //! Work requests for a send queue.
 
+use arrayvec::ArrayVec;
 use rxe_core::completion::Notice;
 use rxe_core::limits::SGES;
 use rxe_core::work::{SendFlags, Sge, Target, Work};
@@ -52,7 +53,7 @@ local_from! {
 }
 
 /// Room for the longest scatter/gather list.
-pub(crate) type List = [Sge; SGES.max as usize];
+pub(crate) type List = ArrayVec<Sge, { SGES.max as usize }>;
 
 impl Local<'_> {
     /// Writes the scatter/gather list. Keys mean something only on their own device, so the check
@@ -64,14 +65,9 @@ impl Local<'_> {
         extent: Extent,
         into: &'l mut List,
     ) -> Result<&'l [Sge]> {
-        let mut count = 0;
-        let mut add = |span: Span| {
-            let slot = into.get_mut(count);
-            *slot.ok_or_else(|| Error::invalid("a work request can have at most 32 buffers"))? =
-                span.sge(pd)?;
-            count += 1;
-            Ok(())
-        };
+        into.clear();
+        let too_many = |_| Error::invalid("a work request can have at most 32 buffers");
+        let mut add = |span: Span| into.try_push(span.sge(pd)?).map_err(too_many);
         match &self.0 {
             Memory::Owned(buffers) => {
                 buffers.iter().try_for_each(|buffer| add(buffer.span(extent)))
@@ -83,7 +79,7 @@ impl Local<'_> {
             }
             Memory::Inline(_) => Ok(()),
         }?;
-        Ok(&into[..count])
+        Ok(into)
     }
 
     #[inline]

@@ -1,17 +1,17 @@
 //! Shared receive queues, and the XRC domains that senders reach them through.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use rxe_runtime::{self as runtime, SrqSpec};
 
 use crate::ledger::Ledger;
 use crate::qp::post_receive;
-use crate::{Cq, Device, Error, Local, ObjectId, Pd, PostError, Result, Srqn, lock};
+use crate::{Cq, Device, Error, Local, ObjectId, Pd, PostError, Result, Srqn};
 
 /// Receives that any number of queue pairs [draw on](crate::QpBuilder::srq).
 pub struct Srq {
     pub(crate) inner: runtime::Srq,
-    pub(crate) ledger: Arc<Mutex<Ledger>>,
+    pub(crate) ledger: Arc<Ledger>,
     pd: Pd,
     id: ObjectId,
 }
@@ -27,11 +27,11 @@ impl Pd {
 
 impl Srq {
     fn new(pd: &Pd, depth: u32, sges: u32, xrc: Option<(&XrcDomain, &Cq)>) -> Result<Self> {
-        let (id, ledger) = (ObjectId::new(), Arc::new(Mutex::new(Ledger::unordered()?)));
+        let (id, ledger) = (ObjectId::new(), Arc::new(Ledger::new(pd.inner.context())?));
         let target = xrc.map(|(domain, cq)| (&domain.inner, &cq.inner));
         let inner = pd.inner.create_srq(SrqSpec { depth, sges, xrc: target, token: id.0 });
         let inner = inner.map_err(Error::runtime)?;
-        xrc.inspect(|(_, cq)| lock(&cq.sources).add_shared(&ledger));
+        xrc.inspect(|(_, cq)| cq.sources.add_shared());
         Ok(Self { inner, ledger, pd: pd.clone(), id })
     }
 

@@ -223,6 +223,9 @@ impl Requester {
             byte_len: *length,
             ..Completion::new(request.id, status, request.work.kind(), qp.qpn, env.now)
         };
+        if let Some(witness) = qp.shared.witness.get() {
+            witness.finished(request.id, report);
+        }
         // Whoever sees the completion must find room in the queue.
         self.queue.remove_head();
         Some(self.cq.as_ref().filter(|_| report).map_or(Ok(()), |cq| cq.push(completion, false)))

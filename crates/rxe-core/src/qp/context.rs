@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use super::{Attributes, QpKind};
+use super::{Attributes, QpKind, SharedState};
 use crate::congestion::Peers;
 use crate::counters::{Counter, Counters};
 use crate::event::Observer;
@@ -26,6 +26,7 @@ pub(super) struct Identity {
     pub(super) accessor: Accessor,
     pub(super) attributes: Attributes,
     pub(super) observer: Arc<dyn Observer>,
+    pub(super) shared: Arc<SharedState>,
 }
 
 impl Identity {

@@ -1,6 +1,6 @@
 //! The application's side of a queue pair: posting, from any thread, without the shard.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use zerocopy::IntoBytes;
 
@@ -38,21 +38,31 @@ pub struct SendCapacity {
     pub inline_bytes: u32,
 }
 
-/// A queue pair's state, as posting threads see it.
-pub(super) struct SharedState(AtomicU8);
+/// Follows a send queue in the engine's order, which threads that post at once cannot know.
+pub trait Witness: Send + Sync {
+    /// The request `id` has finished. If it is `reported`, its completion is about to be queued.
+    /// Only the shard's owner calls this, so it must be brief.
+    fn finished(&self, id: u64, reported: bool);
+}
+
+/// What the engine and the posting threads both know of a queue pair.
+pub(super) struct SharedState {
+    state: AtomicU8,
+    pub(super) witness: OnceLock<Arc<dyn Witness>>,
+}
 
 impl SharedState {
     pub(super) fn new() -> Arc<Self> {
-        Arc::new(Self(AtomicU8::new(State::Reset as u8)))
+        Arc::new(Self { state: AtomicU8::new(State::Reset as u8), witness: OnceLock::new() })
     }
 
     #[inline]
     fn get(&self) -> State {
-        State::from_code(self.0.load(SeqCst).into()).unwrap_or(State::Error)
+        State::from_code(self.state.load(SeqCst).into()).unwrap_or(State::Error)
     }
 
     pub(super) fn set(&self, state: State) {
-        self.0.store(state as u8, SeqCst);
+        self.state.store(state as u8, SeqCst);
         // Pairs with the fence in `post_receive`: either that sees the error, or the flush that
         // follows this sees the receive.
         fence(SeqCst);
@@ -97,6 +107,11 @@ impl QpHandle {
     #[inline]
     pub fn outstanding_sends(&self) -> u32 {
         self.sends.occupied()
+    }
+
+    /// Has `witness` told of each send request that finishes. Only the first witness counts.
+    pub fn set_witness(&self, witness: Arc<dyn Witness>) {
+        self.state.witness.get_or_init(|| witness);
     }
 
     /// Queues a send request, which the engine sees once the doorbell has been [rung](Self::ring).

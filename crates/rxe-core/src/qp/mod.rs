@@ -23,7 +23,7 @@ use context::Identity;
 pub use context::XrcQueue;
 pub(crate) use datagram::Arrival;
 use handle::SharedState;
-pub use handle::{QpHandle, SendCapacity};
+pub use handle::{QpHandle, SendCapacity, Witness};
 use inbox::Inbox;
 pub use replies::ACK_HOLD;
 use requester::{Progress, Requester};
@@ -71,7 +71,6 @@ pub struct Receives {
 /// The engine's side of a queue pair.
 pub(crate) struct Qp {
     identity: Identity,
-    shared_state: Arc<SharedState>,
     requester: Requester,
     responder: Responder,
     inbox: Inbox,
@@ -99,8 +98,14 @@ impl Qp {
         let accessor = Accessor { pd, qp: serial };
 
         let qp = Self {
-            identity: Identity { qpn, kind, accessor, attributes: Attributes::default(), observer },
-            shared_state: Arc::clone(&state),
+            identity: Identity {
+                qpn,
+                kind,
+                accessor,
+                attributes: Attributes::default(),
+                observer,
+                shared: Arc::clone(&state),
+            },
             requester: Requester {
                 queue,
                 cq: send_cq,
@@ -156,7 +161,7 @@ impl Qp {
             _ => {}
         }
         self.identity.attributes = attributes;
-        self.shared_state.set(attributes.state);
+        self.identity.shared.set(attributes.state);
 
         if let Some(psn) = changes.receive_psn {
             self.responder.expected = psn;

@@ -59,7 +59,7 @@ impl Qp {
 
     fn set_state(&mut self, state: State) {
         (self.identity.attributes.state, self.identity.attributes.draining) = (state, false);
-        self.shared_state.set(state);
+        self.identity.shared.set(state);
     }
 
     /// Enters the error state on request.

@@ -2,7 +2,10 @@
 
 #![allow(unsafe_code, reason = "posting is unsafe to call, though nothing here is")]
 
+use std::sync::Arc;
+
 use rxe_core::driving::Post;
+use rxe_core::qp::Witness;
 use rxe_core::work::{Buffers, SendFlags, SendRequest, Sge};
 
 use crate::{Error, Qp};
@@ -12,6 +15,11 @@ impl Qp {
     #[inline]
     pub fn posting(&self) -> Result<Posting<'_>, Error> {
         self.context().check_process().map(|()| Posting { qp: self, posted: 0, signaled: false })
+    }
+
+    /// Has `witness` told of each send request that finishes. Only the first witness counts.
+    pub fn set_witness(&self, witness: Arc<dyn Witness>) {
+        self.handle.set_witness(witness);
     }
 
     /// Adds a receive.

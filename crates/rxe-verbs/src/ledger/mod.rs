@@ -1,33 +1,28 @@
 //! Keeps the buffers of posted work until the engine has finished with them.
 //!
-//! Soundness rests on one rule: a buffer is handed back only for a completion that bears its
-//! entry's ticket, or a later ticket of a queue that finishes in order, or after its queue pair has
-//! been reset. Leaking or dropping a ledger hands nothing back, and so needs no care.
+//! Soundness rests on one rule: a buffer is handed back only once the engine has named its entry's
+//! ticket as finished, or after its queue pair has been reset. Leaking or dropping a ledger hands
+//! nothing back, and so needs no care.
+//!
+//! Posting and settling wait for nobody. Resetting and dropping wait for them.
 
-use std::collections::VecDeque;
-use std::mem;
+mod account;
+mod gate;
+mod slab;
+mod ticket;
+
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Mutex, MutexGuard};
 
-use rxe_core::limits::QUEUE_DEPTH;
+pub(crate) use account::settle;
+use account::{Account, Refusal};
+use rxe_core::qp::Witness;
 use rxe_core::work;
+use rxe_runtime::Context;
+pub(crate) use ticket::Ticket;
 
-use crate::{Buffers, Error, ErrorKind, PostError, Result};
-
-const PLACE_BITS: u32 = 20;
-const PLACE_MASK: u64 = (1 << PLACE_BITS) - 1;
-const _: () = assert!(QUEUE_DEPTH.max as u64 <= PLACE_MASK);
-
-/// The engine's id for a work request: a ledger's number, and a place in that ledger.
-#[derive(Clone, Copy)]
-pub(crate) struct Ticket(pub(crate) u64);
-
-impl Ticket {
-    #[inline]
-    pub(crate) fn ledger(self) -> u64 {
-        self.0 >> PLACE_BITS
-    }
-}
+use crate::{Buffers, Error, PostError, Result, State, lock};
 
 /// What is kept of a work request.
 #[derive(Default)]
@@ -38,137 +33,167 @@ pub(crate) struct Entry {
 
 /// The outstanding work of one queue.
 pub(crate) struct Ledger {
-    /// Never used for another, so that a completion from before a reset matches nothing.
-    number: u64,
-    book: Book,
-}
-
-enum Book {
-    /// A queue pair's queue finishes in order. `first` is the place of the oldest entry.
-    Ordered { entries: VecDeque<Entry>, first: u64 },
-    /// A shared receive queue does not.
-    Unordered { entries: Vec<Option<Entry>>, free: Vec<usize> },
+    /// The first ticket of its account. A reset opens another, so earlier completions match nothing.
+    account: AtomicU64,
+    resetting: Mutex<()>,
+    context: Context,
 }
 
 impl Ledger {
-    pub(crate) fn ordered() -> Result<Self> {
-        Self::new(Book::Ordered { entries: VecDeque::new(), first: 0 })
-    }
-
-    pub(crate) fn unordered() -> Result<Self> {
-        Self::new(Book::Unordered { entries: Vec::new(), free: Vec::new() })
-    }
-
-    fn new(book: Book) -> Result<Self> {
-        static NEXT: AtomicU64 = AtomicU64::new(0);
-        let number = NEXT.fetch_add(1, Relaxed);
-        if number > u64::MAX >> PLACE_BITS {
-            return Err(Error::new(ErrorKind::Exhausted, "a process can make only 2^44 queues"));
-        }
-        Ok(Self { number, book })
-    }
-
-    pub(crate) fn number(&self) -> u64 {
-        self.number
+    pub(crate) fn new(context: &Context) -> Result<Self> {
+        let account = AtomicU64::new(Account::open()?.0);
+        Ok(Self { account, resetting: Mutex::default(), context: context.clone() })
     }
 
     /// Has `post` give the request to the engine under a new ticket, and keeps the entry if it did.
     ///
-    /// As on an adapter, a request holds its place among the `depth` until its completion, or a
-    /// later one, has been taken.
+    /// As on an adapter, a request holds its place among the `depth` until its completion, or that
+    /// of a later send, has been taken.
     #[inline]
     pub(crate) fn enter(
-        &mut self,
+        &self,
         entry: Entry,
         depth: u32,
         post: impl FnOnce(Ticket) -> Result<(), rxe_runtime::Error>,
     ) -> Result<(), PostError> {
-        let (outstanding, place) = match &self.book {
-            Book::Ordered { entries, first } => (entries.len(), first + entries.len() as u64),
-            Book::Unordered { entries, free } => {
-                (entries.len() - free.len(), free.last().copied().unwrap_or(entries.len()) as u64)
-            }
-        };
-        let posted = match outstanding < depth as usize {
-            true => post(Ticket(self.number << PLACE_BITS | place & PLACE_MASK)),
-            false => Err(work::PostError::Full(depth).into()),
-        };
-        if let Err(error) = posted {
-            return Err(PostError { error: Error::runtime(error), buffers: entry.buffers });
-        }
-        match &mut self.book {
-            Book::Ordered { entries, .. } => entries.push_back(entry),
-            Book::Unordered { entries, free } => match free.pop() {
-                Some(place) => entries[place] = Some(entry),
-                None => entries.push(Some(entry)),
-            },
-        }
-        Ok(())
+        account::enter(self.account(), entry, depth, post).map_err(|(refusal, entry)| {
+            let error = match refusal {
+                Refusal::Barred => Error::runtime(work::PostError::State(State::Reset)),
+                Refusal::Full => Error::runtime(work::PostError::Full(depth)),
+                Refusal::Engine(error) => Error::runtime(error),
+            };
+            PostError { error, buffers: entry.buffers }
+        })
     }
 
-    /// Removes a completed entry, and the buffers of the unsignalled ones before it.
+    /// Refuses all posts and withdraws all completions, for good.
+    pub(crate) fn withdraw(&self) {
+        Account::of(self.account()).gate.bar();
+    }
+
+    /// Waits for the posts that are under way and refuses others, so that the engine can be made to
+    /// forget just what the ledger lists.
+    pub(crate) fn pause(&self) -> Result<Paused<'_>> {
+        let paused =
+            Paused { _alone: lock(&self.resetting), ledger: self, spare: Account::open()? };
+        Account::of(self.account()).gate.clear();
+        Ok(paused)
+    }
+
     #[inline]
-    pub(crate) fn settle(&mut self, ticket: Ticket) -> Option<(Entry, Buffers)> {
-        if ticket.ledger() != self.number {
-            return None;
-        }
-        match &mut self.book {
-            Book::Ordered { entries, first } => {
-                let earlier = (ticket.0.wrapping_sub(*first) & PLACE_MASK) as usize;
-                let entry = mem::take(entries.get_mut(earlier)?);
-                *first += earlier as u64 + 1;
-                Some((entry, entries.drain(..=earlier).flat_map(|entry| entry.buffers).collect()))
-            }
-            Book::Unordered { entries, free } => {
-                let place = (ticket.0 & PLACE_MASK) as usize;
-                let entry = entries.get_mut(place)?.take()?;
-                free.push(place);
-                Some((entry, Buffers::default()))
-            }
-        }
+    fn account(&self) -> Ticket {
+        Ticket(self.account.load(Acquire))
     }
+}
 
-    /// The buffers of all outstanding work, for a queue that the engine has forgotten.
-    pub(crate) fn into_buffers(self) -> Buffers {
-        let buffers = |entry: Entry| entry.buffers;
-        match self.book {
-            Book::Ordered { entries, .. } => entries.into_iter().flat_map(buffers).collect(),
-            Book::Unordered { entries, .. } => {
-                entries.into_iter().flatten().flat_map(buffers).collect()
-            }
+/// The engine's hold on a send queue's ledger also keeps the account from going to another queue.
+impl Witness for Ledger {
+    #[inline]
+    fn finished(&self, id: u64, reported: bool) {
+        Account::of(Ticket(id)).finished(Ticket(id), reported);
+    }
+}
+
+impl Drop for Ledger {
+    fn drop(&mut self) {
+        // A forked child would wait for threads that are not there.
+        if self.context.check_process().is_ok() {
+            drop(account::close(self.account()));
         }
     }
 }
 
+/// A ledger that takes no posts until this is gone.
+pub(crate) struct Paused<'a> {
+    ledger: &'a Ledger,
+    /// An empty account to go on with.
+    spare: Ticket,
+    _alone: MutexGuard<'a, ()>,
+}
+
+impl Paused<'_> {
+    /// The buffers of all outstanding work, oldest first, for a queue that the engine has forgotten.
+    pub(crate) fn into_buffers(mut self) -> Buffers {
+        let old = self.ledger.account();
+        self.ledger.account.store(self.spare.0, Release);
+        self.spare = old;
+        Account::of(old).empty()
+    }
+}
+
+impl Drop for Paused<'_> {
+    fn drop(&mut self) {
+        drop(account::close(self.spare));
+        Account::of(self.ledger.account()).gate.unbar();
+    }
+}
+
 #[cfg(test)]
+#[allow(unsafe_code)]
 mod tests {
     use super::*;
+    use crate::{Device, ErrorKind};
 
-    fn enter(ledger: &mut Ledger, id: u64) -> Ticket {
+    fn ledger() -> Ledger {
+        Ledger::new(&Device::options().embedded().open().unwrap().context).unwrap()
+    }
+
+    fn enter(ledger: &Ledger, id: u64) -> Result<Ticket, ErrorKind> {
         let mut given = None;
         let note = |ticket| {
             given = Some(ticket);
             Ok(())
         };
-        ledger.enter(Entry { id, ..Entry::default() }, 4, note).unwrap();
-        given.unwrap()
+        let entered = ledger.enter(Entry { id, ..Entry::default() }, 2, note);
+        entered.map(|()| given.unwrap()).map_err(|refused| refused.error.kind())
+    }
+
+    fn take(ticket: Ticket) -> Option<u64> {
+        // SAFETY: no engine has the work, and each test settles a ticket once.
+        unsafe { settle(ticket) }.map(|(entry, _)| entry.id)
     }
 
     #[test]
-    fn tickets_still_match_when_their_places_wrap() {
-        let book = Book::Ordered { entries: VecDeque::new(), first: PLACE_MASK - 1 };
-        let mut ledger = Ledger::new(book).unwrap();
-        let tickets = [0, 1, 2, 3].map(|id| enter(&mut ledger, id));
-        assert_eq!(ledger.settle(tickets[2]).unwrap().0.id, 2);
-        assert!(ledger.settle(tickets[1]).is_none());
-        assert_eq!(ledger.settle(tickets[3]).unwrap().0.id, 3);
+    fn a_ticket_from_before_a_reset_settles_nothing_when_its_account_is_used_again() {
+        let ledger = ledger();
+        let stale = enter(&ledger, 0).unwrap();
+        for id in 1..5 {
+            drop(ledger.pause().unwrap().into_buffers());
+            let fresh = enter(&ledger, id).unwrap();
+            assert_eq!((take(stale), take(fresh)), (None, Some(id)));
+        }
     }
 
     #[test]
-    fn a_ticket_of_another_ledger_settles_nothing() {
-        let (mut old, mut new) = (Ledger::ordered().unwrap(), Ledger::ordered().unwrap());
-        let stale = enter(&mut old, 1);
-        enter(&mut new, 2);
-        assert!(new.settle(stale).is_none());
+    fn a_poller_that_stops_before_it_settles_does_not_keep_a_send_queue_full() {
+        let ledger = ledger();
+        let tickets = [0, 1].map(|id| enter(&ledger, id).unwrap());
+        tickets.iter().for_each(|ticket| ledger.finished(ticket.0, true));
+        assert_eq!(enter(&ledger, 2).err(), Some(ErrorKind::QueueFull));
+        assert_eq!(take(tickets[1]), Some(1));
+        assert!(enter(&ledger, 2).is_ok() && enter(&ledger, 3).is_ok());
+        assert_eq!(take(tickets[0]), Some(0));
+        assert_eq!(enter(&ledger, 4).err(), Some(ErrorKind::QueueFull));
+    }
+
+    #[test]
+    fn an_unsignalled_request_that_was_overtaken_does_not_come_back_with_its_overtaker() {
+        let device = Device::options().embedded().open().unwrap();
+        let (ledger, pd) = (Ledger::new(&device.context).unwrap(), device.create_pd().unwrap());
+        let (mut slow, mut fast) = (None, None);
+        let entry = Entry { id: 0, buffers: pd.create_buffer(1).unwrap().into() };
+        let overtaken = |ticket| {
+            (slow, fast) = (Some(ticket), enter(&ledger, 1).ok());
+            Ok(())
+        };
+        ledger.enter(entry, 2, overtaken).unwrap();
+        let unsignaled_before = |ticket: Ticket| {
+            ledger.finished(ticket.0, true);
+            // SAFETY: as in `take`.
+            unsafe { settle(ticket) }.unwrap().1.count()
+        };
+        assert_eq!(unsignaled_before(fast.unwrap()), 0);
+        ledger.finished(slow.unwrap().0, false);
+        assert_eq!(unsignaled_before(enter(&ledger, 2).unwrap()), 1);
     }
 }

@@ -1,6 +1,6 @@
 //! Lists of buffers.
 
-use std::{fmt, iter};
+use std::{fmt, iter, mem};
 
 use crate::Buffer;
 
@@ -21,6 +21,17 @@ impl Buffers {
     #[inline]
     pub fn iter(&self) -> impl Iterator<Item = &Buffer> {
         iter::successors(self.0.as_ref(), |buffer| buffer.rest().0.as_ref())
+    }
+
+    /// Puts `front` before these, in a time that depends only on its own length.
+    #[inline]
+    pub(crate) fn prepend(&mut self, front: Self) {
+        let back = mem::replace(self, front);
+        let mut end = self;
+        while let Some(ref mut buffer) = end.0 {
+            end = buffer.rest_mut();
+        }
+        *end = back;
     }
 
     /// Sets the lengths to what a message of `len` bytes has filled.

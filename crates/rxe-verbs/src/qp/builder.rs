@@ -7,9 +7,7 @@ use rxe_runtime::{QpSpec, ReceiveSpec};
 
 use super::{Qp, Queue};
 use crate::ledger::Ledger;
-use crate::{
-    Cq, Endpoint, Error, ObjectId, Pd, Psn, QpKind, Result, Srq, ThreadDomain, XrcDomain, lock,
-};
+use crate::{Cq, Endpoint, Error, ObjectId, Pd, Psn, QpKind, Result, Srq, ThreadDomain, XrcDomain};
 
 /// Describes a queue pair. [`Pd::qp_builder`] starts one.
 ///
@@ -124,17 +122,15 @@ impl<'a> QpBuilder<'a> {
 
         let inner = Arc::new(self.create(id)?);
         let queue = |cq: &Cq, depth| -> Result<Queue> {
-            let ledger = Arc::new(Mutex::new(Ledger::ordered()?));
-            let mut sources = lock(&cq.sources);
-            sources.ledgers.insert(lock(&ledger).number(), Arc::downgrade(&ledger));
-            sources.qps.insert(inner.qpn(), Arc::downgrade(&inner));
+            let ledger = Arc::new(Ledger::new(inner.context())?);
+            cq.sources.add(&inner);
             Ok(Queue { ledger, sources: Arc::clone(&cq.sources), depth })
         };
         let qp = Qp {
             sends: queue(self.send_cq, self.capacity.depth)?,
             receives: queue(self.receive_cq, self.receive_depth.max(1))?,
             _srq: self.srq.map(|srq| {
-                lock(&self.receive_cq.sources).add_shared(&srq.ledger);
+                self.receive_cq.sources.add_shared();
                 Arc::clone(&srq.ledger)
             }),
             draws_on_srq: self.srq.is_some() || self.kind == QpKind::XrcReceive,
@@ -145,6 +141,7 @@ impl<'a> QpBuilder<'a> {
             pd: self.pd.clone(),
             id,
         };
+        qp.inner.set_witness(qp.sends.ledger.clone());
         qp.prepare().map(|()| qp)
     }
 

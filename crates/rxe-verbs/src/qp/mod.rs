@@ -4,7 +4,6 @@ mod builder;
 mod connect;
 mod post;
 
-use std::mem;
 use std::sync::{Arc, Mutex};
 
 pub use builder::QpBuilder;
@@ -12,11 +11,9 @@ pub use connect::{ConnectOptions, Endpoint};
 pub(crate) use post::post_receive;
 use rxe_core::qp::Changes;
 
-use crate::cq::Sources;
 use crate::ledger::Ledger;
-use crate::{
-    Buffers, Error, ErrorKind, Gid, ObjectId, Pd, QpKind, Qpn, Result, State, Status, lock,
-};
+use crate::poll::Sources;
+use crate::{Buffers, Error, ErrorKind, Gid, ObjectId, Pd, QpKind, Qpn, Result, State, Status};
 
 /// A queue pair: one end of a connection, or a datagram socket.
 ///
@@ -28,7 +25,7 @@ pub struct Qp {
     sends: Queue,
     receives: Queue,
     /// Keeps the receives of a shared queue that is dropped first.
-    _srq: Option<Arc<Mutex<Ledger>>>,
+    _srq: Option<Arc<Ledger>>,
     draws_on_srq: bool,
     endpoint: Mutex<Endpoint>,
     gid_index: usize,
@@ -41,8 +38,8 @@ crate::debug_with!(Qp: id, kind, qpn, state);
 
 /// The outstanding work of one of the two queues, and where it completes.
 struct Queue {
-    ledger: Arc<Mutex<Ledger>>,
-    sources: Arc<Mutex<Sources>>,
+    ledger: Arc<Ledger>,
+    sources: Arc<Sources>,
     depth: u32,
 }
 
@@ -108,26 +105,14 @@ impl Qp {
     pub fn reset(&self) -> Result<Buffers> {
         self.inner.context().check_process().map_err(Error::runtime)?;
         self.release_shared_receive();
-        let queues = [&self.sends, &self.receives];
-        let mut ledgers = [Ledger::ordered()?, Ledger::ordered()?];
-        for (queue, ledger) in queues.iter().zip(&ledgers) {
-            lock(&queue.sources).ledgers.insert(ledger.number(), Arc::downgrade(&queue.ledger));
-        }
         let outcome = {
-            // With both held no post is under way, so the engine forgets just what they list.
-            let held = queues.map(|queue| lock(&queue.ledger));
-            self.modify(State::Reset, Changes::default()).map(|()| {
-                held.into_iter()
-                    .zip(&mut ledgers)
-                    .for_each(|(mut old, new)| mem::swap(&mut *old, new));
-            })
+            let (sends, receives) = (self.sends.ledger.pause()?, self.receives.ledger.pause()?);
+            self.modify(State::Reset, Changes::default())
+                .map(|()| sends.into_buffers().chain(receives.into_buffers()).collect())
         };
-        for (queue, ledger) in queues.iter().zip(&ledgers) {
-            lock(&queue.sources).ledgers.remove(&ledger.number());
-        }
         // Only a lost device or a rival reset can refuse this, and neither should cost the buffers.
         _ = self.prepare();
-        outcome.map(|()| ledgers.into_iter().flat_map(Ledger::into_buffers).collect())
+        outcome
     }
 
     /// Has a datagram queue pair receive what is sent to a multicast group.
@@ -161,9 +146,8 @@ impl Drop for Qp {
         }
         self.release_shared_receive();
         for queue in [&self.sends, &self.receives] {
-            let mut sources = lock(&queue.sources);
-            sources.ledgers.remove(&lock(&queue.ledger).number());
-            sources.qps.remove(&self.qpn());
+            queue.ledger.withdraw();
+            queue.sources.remove(self.qpn());
         }
     }
 }

@@ -2,15 +2,13 @@
 
 #![allow(unsafe_code)]
 
-use std::sync::Mutex;
-
 use rxe_core::work::{Buffers, SendRequest, Sge};
 use rxe_runtime::Posting;
 
 use crate::ledger::{Entry, Ledger, Ticket};
 use crate::memory::Extent;
 use crate::request::{List, Memory};
-use crate::{Error, Local, Pd, PostError, Qp, Request, Result, lock};
+use crate::{Error, Local, Pd, PostError, Qp, Request, Result};
 
 impl Qp {
     /// Adds a request to the send queue.
@@ -72,10 +70,10 @@ impl Qp {
             (Ok(list), _) => Buffers::Registered(list),
         };
         let entry = Entry { id, buffers: local.into_buffers() };
-        lock(&self.sends.ledger).enter(entry, self.sends.depth, |ticket| {
-            // SAFETY: the ledger keeps the buffers until this or a later request completes, or the
-            // queue pair is reset; its lock makes its order the queue's. No reference to the bytes
-            // of a span can exist, and only spans can be bound to windows.
+        self.sends.ledger.enter(entry, self.sends.depth, |ticket| {
+            // SAFETY: the ledger keeps the buffers until the engine has finished this request, or
+            // the queue pair is reset. No reference to the bytes of a span can exist, and only
+            // spans can be bound to windows.
             unsafe { posting.push(&SendRequest { id: ticket.0, work, flags, target }, buffers) }
         })
     }
@@ -98,7 +96,7 @@ impl Qp {
 /// Has `post` give a receive to the engine, and enters it in `ledger`.
 #[inline]
 pub(crate) fn post_receive(
-    ledger: &Mutex<Ledger>,
+    ledger: &Ledger,
     pd: &Pd,
     depth: u32,
     id: u64,
@@ -106,12 +104,11 @@ pub(crate) fn post_receive(
     post: impl FnOnce(Ticket, &[Sge]) -> Result<(), rxe_runtime::Error>,
 ) -> Result<(), PostError> {
     let mut list = List::default();
-    // In a forked child, the ledger's lock may be held by a thread that is not there.
     let ours = pd.inner.context().check_process().map_err(Error::runtime);
     match ours.and_then(|()| into.list(pd.id, Extent::Capacity, &mut list)) {
         Ok(list) => {
             let entry = Entry { id, buffers: into.into_buffers() };
-            lock(ledger).enter(entry, depth, |ticket| post(ticket, list))
+            ledger.enter(entry, depth, |ticket| post(ticket, list))
         }
         Err(error) => Err(refused(error, into)),
     }

@@ -117,7 +117,8 @@ fn nobody_holds_a_post_for_an_application_that_is_not_driving_unless_an_ack_will
 #[test]
 fn a_burst_ends_at_a_rare_signal_or_when_it_is_long() {
     let presence = Presence::default();
-    let held = |signaled| presence.may_hold(Post { earlier: 1, signaled }, Watch::Standby, || at(0));
+    let held =
+        |signaled| presence.may_hold(Post { earlier: 1, signaled }, Watch::Standby, || at(0));
     assert!((0..99).all(|_| held(false)) && !held(true));
     assert_eq!((0..128).filter(|_| !held(true)).count(), 1);
 }
