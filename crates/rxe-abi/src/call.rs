@@ -6,14 +6,10 @@ use std::ffi::c_int;
 use std::os::fd::RawFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use rxe_runtime::Uncancellable;
+
 use crate::error::{Error, Result};
 use crate::explain::explain;
-
-const PTHREAD_CANCEL_DISABLE: c_int = 1;
-
-unsafe extern "C" {
-    fn pthread_setcancelstate(state: c_int, previous: *mut c_int) -> c_int;
-}
 
 unsafe extern "C-unwind" {
     fn read(descriptor: RawFd, buffer: *mut u64, length: usize) -> isize;
@@ -40,18 +36,19 @@ pub fn null<T: Default>(name: &str, body: impl FnOnce() -> Result<T>) -> T {
 /// For a call with a convention of its own. The error is the value of `errno`.
 #[inline]
 pub fn run<T>(name: &str, body: impl FnOnce() -> Result<T>) -> std::result::Result<T, c_int> {
-    // `pthread_cancel` acts at system calls, by an unwinding that Rust cannot survive.
-    let mut cancel_state = 0;
-    // SAFETY: the pointer is to a local.
-    unsafe { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &raw mut cancel_state) };
-    let outcome = match catch_unwind(AssertUnwindSafe(body)) {
+    let _guard = Uncancellable::begin();
+    briskly(name, body)
+}
+
+/// As [`run`], for a post, a poll or an event. The body may reach a cancellation point only by way
+/// of the engine, which guards its own.
+#[inline]
+pub fn briskly<T>(name: &str, body: impl FnOnce() -> Result<T>) -> std::result::Result<T, c_int> {
+    match catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(value)) => Ok(value),
         Ok(Err(error)) => Err(fail(name, error)),
         Err(_) => Err(fail(name, Error::BUG)),
-    };
-    // SAFETY: as above.
-    unsafe { pthread_setcancelstate(cancel_state, &raw mut cancel_state) };
-    outcome
+    }
 }
 
 /// For work that the program did not ask for: `errno` stays as it was, and a panic gives `None`.
@@ -73,14 +70,21 @@ pub fn wait(
     descriptor: impl Fn() -> Result<RawFd> + Copy,
     claim: impl Fn() -> Result<bool> + Copy,
 ) -> c_int {
-    let Ok(descriptor) = run(name, descriptor) else { return -1 };
+    run(name, descriptor).map_or(-1, |descriptor| read_until(descriptor, || run(name, claim)))
+}
+
+/// The loop of [`wait`], for a `claim` that has its own barrier.
+pub fn read_until(
+    descriptor: RawFd,
+    claim: impl Fn() -> std::result::Result<bool, c_int> + Copy,
+) -> c_int {
     loop {
         let mut token = 0_u64;
         // SAFETY: the pointer and length are those of `token`.
         if unsafe { read(descriptor, &raw mut token, size_of::<u64>()) } < 0 {
             return -1;
         }
-        match run(name, claim) {
+        match claim() {
             Ok(true) => return 0,
             Ok(false) => {}
             Err(_) => return -1,
@@ -91,6 +95,7 @@ pub fn wait(
 #[cold]
 fn fail(name: &str, Error { errno, reason }: Error) -> c_int {
     if let Some(reason) = reason {
+        let _guard = Uncancellable::begin();
         explain(format_args!("{name}: {reason}"));
     }
     set_errno(errno);

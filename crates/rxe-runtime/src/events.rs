@@ -6,6 +6,7 @@ use std::sync::Mutex;
 
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
+use crate::sys::cancellation::add_to_counter;
 use crate::{Error, lock, sys};
 
 /// More tokens than anyone will take, so that a closed queue stays readable.
@@ -22,13 +23,12 @@ impl Tokens {
     }
 
     pub(crate) fn add(&self) {
-        // This fails only if the application has closed the descriptor.
-        _ = self.0.write(1);
+        add_to_counter(self.as_fd(), 1);
     }
 
     /// Makes it readable for good.
     pub(crate) fn flood(&self) {
-        _ = self.0.write(ENDLESS);
+        add_to_counter(self.as_fd(), ENDLESS);
     }
 
     pub(crate) fn try_take(&self) -> bool {

@@ -25,6 +25,7 @@ pub use engine::Engine;
 pub use error::Error;
 pub use events::EventQueue;
 pub use objects::*;
+pub use sys::cancellation::Uncancellable;
 pub use sys::memory::on_demand_works;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

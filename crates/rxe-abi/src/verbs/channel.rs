@@ -47,27 +47,24 @@ unsafe extern "C-unwind" fn ibv_get_cq_event(
         channel.get()?.context.inner.check_process()?;
         Ok(channel.get()?.inner.as_fd().as_raw_fd())
     };
+    let claim = || {
+        // SAFETY: the event is being claimed, and only completion queues report to a channel.
+        let fired = channel.get()?.inner.claim(|token| unsafe { events::deliver(token) });
+        let Some::<Handle<Cq>>(cq) = fired?.flatten() else { return Ok(false) };
+        let cookie = field!(cq.get()?.c => cq_context);
+        // SAFETY: the pointers are to the caller's variables.
+        unsafe { (cq_out.write(cq), cookie_out.write(cookie)) };
+        Ok(true)
+    };
     let name = "ibv_get_cq_event";
-    let Ok(descriptor) = call::run(name, descriptor) else { return -1 };
-    if channel.optional().is_some_and(|channel| !waiting::for_news(&channel.inner)) {
-        return -1;
+    let Ok(descriptor) = call::briskly(name, descriptor) else { return -1 };
+    match channel.optional().is_some_and(|channel| waiting::for_news(&channel.inner)) {
+        true => call::read_until(descriptor, || call::briskly(name, claim)),
+        false => -1,
     }
-    call::wait(
-        name,
-        || Ok(descriptor),
-        || {
-            // SAFETY: the event is being claimed, and only completion queues report to a channel.
-            let fired = channel.get()?.inner.claim(|token| unsafe { events::deliver(token) });
-            let Some::<Handle<Cq>>(cq) = fired?.flatten() else { return Ok(false) };
-            let cookie = field!(cq.get()?.c => cq_context);
-            // SAFETY: the pointers are to the caller's variables.
-            unsafe { (cq_out.write(cq), cookie_out.write(cookie)) };
-            Ok(true)
-        },
-    )
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_ack_cq_events(cq: Handle<Cq>, count: u32) {
-    call::null("ibv_ack_cq_events", || cq.get().map(|cq| cq.inner.acknowledge(count)));
+    _ = call::briskly("ibv_ack_cq_events", || cq.get().map(|cq| cq.inner.acknowledge(count)));
 }

@@ -123,7 +123,7 @@ pub(super) fn translate(completion: &Completion) -> ibv_wc {
 }
 
 pub unsafe extern "C" fn poll_cq(cq: Handle<Cq>, room: c_int, mut out: *mut ibv_wc) -> c_int {
-    call::minus_one("ibv_poll_cq", || {
+    let outcome = call::briskly("ibv_poll_cq", || {
         if room < 0 || room > 0 && out.is_null() {
             return Err(Error::invalid("wc is null, or num_entries is negative"));
         }
@@ -134,11 +134,11 @@ pub unsafe extern "C" fn poll_cq(cq: Handle<Cq>, room: c_int, mut out: *mut ibv_
             out = out.add(1);
         })?;
         Ok(count as c_int)
-    })
+    });
+    outcome.unwrap_or(-1)
 }
 
 pub extern "C" fn req_notify_cq(cq: Handle<Cq>, solicited_only: c_int) -> c_int {
-    call::errno("ibv_req_notify_cq", || {
-        Ok(cq.get()?.inner.arm(if solicited_only == 0 { Arm::Any } else { Arm::Solicited })?)
-    })
+    let arm = if solicited_only == 0 { Arm::Any } else { Arm::Solicited };
+    call::briskly("ibv_req_notify_cq", || Ok(cq.get()?.inner.arm(arm)?)).err().unwrap_or(0)
 }

@@ -105,7 +105,7 @@ extern "C" fn start_poll(cq: Handle<Cq>, attributes: Option<&ibv_poll_cq_attr>) 
 
 unsafe extern "C" fn next_poll(cq: Handle<Cq>) -> c_int {
     // SAFETY: this call comes between `ibv_start_poll` and `ibv_end_poll`.
-    call::run("ibv_next_poll", || unsafe { advance(cq.get()?) }).unwrap_or_else(|errno| errno)
+    call::briskly("ibv_next_poll", || unsafe { advance(cq.get()?) }).unwrap_or_else(|errno| errno)
 }
 
 extern "C" fn end_poll(cq: Handle<Cq>) {

@@ -141,7 +141,7 @@ fn post_list<T>(
     bad: Out<*const T>,
     post: impl FnOnce(&mut *const T) -> Result,
 ) -> c_int {
-    let errno = call::errno(name, || post(&mut cursor));
+    let errno = call::briskly(name, || post(&mut cursor)).err().unwrap_or(0);
     if errno != 0 {
         bad.map(|bad| bad.write(cursor));
     }

@@ -133,12 +133,14 @@ extern "C" fn start(qp: Handle<Qp>) {
 }
 
 unsafe extern "C" fn complete(qp: Handle<Qp>) -> c_int {
-    let errno = call::errno("ibv_wr_complete", || {
+    let errno = call::briskly("ibv_wr_complete", || {
         let qp = qp.get()?;
         let batch = qp.batch.as_ref().ok_or(Error::NOT_OFFERED)?;
         // SAFETY: see the head of the file.
         unsafe { batch.with(|batch| batch.post(&qp.inner)) }
-    });
+    })
+    .err()
+    .unwrap_or(0);
     // SAFETY: see the head of the file.
     unsafe { abort(qp) };
     errno

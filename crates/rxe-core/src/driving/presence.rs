@@ -160,9 +160,11 @@ impl Presence {
         !self.is_event_loop(now)
     }
 
-    /// Whether an empty poll can leave the protocol to the wait that will soon end this turn.
+    /// Whether an empty poll can leave the protocol to the wait that will soon end this turn. The
+    /// arming just before it has read the clock.
     #[inline]
-    pub fn will_wait(&self, now: Time) -> bool {
+    pub fn will_wait(&self) -> bool {
+        let now = self.called_at.get();
         self.is_event_loop(now) && now - self.taken_at.get() < RECENT
     }
 

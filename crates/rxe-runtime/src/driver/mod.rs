@@ -9,6 +9,7 @@ mod owned;
 mod polling;
 mod waiting;
 
+use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32};
 use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
@@ -29,13 +30,14 @@ pub(crate) use self::polling::{poll_in_vain, thread_bit};
 pub(crate) use self::waiting::waiting_threads;
 pub use self::waiting::{Doze, MAX_SOCKETS, Wait};
 use crate::process::Birth;
-use crate::{Error, lock};
+use crate::sys::cancellation::add_to_counter;
+use crate::{Error, Uncancellable, lock};
 
 /// The time on `CLOCK_MONOTONIC`, which is the clock of completion timestamps.
 #[inline]
 pub fn now() -> Time {
-    let time = ClockId::CLOCK_MONOTONIC.now().map(Duration::from).unwrap_or_default();
-    Time::default() + time
+    let time = ClockId::CLOCK_MONOTONIC.now();
+    Time(time.map_or(0, |time| time.tv_sec() as u64 * 1_000_000_000 + time.tv_nsec() as u64))
 }
 
 pub(crate) struct Driver {
@@ -87,6 +89,7 @@ impl Driver {
     fn flush(&self, now: Time) {
         match self.try_lock(now) {
             Some(mut owned) => {
+                let _guard = Uncancellable::begin();
                 let pass = owned.send(now);
                 self.leave(owned, pass, now);
             }
@@ -104,8 +107,8 @@ impl Driver {
 
     /// Whether the application is about to wait, and so to drive this shard.
     #[inline]
-    pub(crate) fn will_be_awaited(&self, now: Time) -> bool {
-        self.presence.will_wait(now)
+    pub(crate) fn will_be_awaited(&self) -> bool {
+        self.presence.will_wait()
     }
 
     /// Notes that this thread is about to wait for a completion event.
@@ -226,7 +229,6 @@ impl Driver {
     }
 
     fn kick(&self) {
-        // The counter cannot fill, and the descriptor is ours.
-        _ = self.kick.write(1);
+        add_to_counter(self.kick.as_fd(), 1);
     }
 }

@@ -8,6 +8,7 @@ use rxe_core::Time;
 use rxe_core::driving::{Courtesy, Look, NAP, Way};
 
 use super::{Driver, now};
+use crate::Uncancellable;
 use crate::sys::scheduling::{self, Alarm};
 
 /// One for all shards, since a thread that naps on one queue may be polling others too.
@@ -21,10 +22,9 @@ thread_local! {
 #[inline]
 pub(crate) fn poll_in_vain<'a>(
     drivers: impl Iterator<Item = &'a Driver>,
-    mut began: Time,
     is_empty: impl Fn() -> bool,
 ) {
-    let mut courtesy = COURTESY.get();
+    let (mut courtesy, mut began) = (COURTESY.get(), now());
     for driver in drivers {
         let look = driver.look(began, courtesy.naps(began));
         let ended = now();
@@ -74,6 +74,7 @@ impl Driver {
         let Some(mut owned) = self.try_lock(now) else {
             return Look::Taken(self.presence.held_for(now));
         };
+        let _guard = Uncancellable::begin();
         let (pass, worked_at) = (owned.run(now), owned.last_work);
         self.leave(owned, pass, now);
         Look::Ran(worked_at)

@@ -130,7 +130,8 @@ impl Cq {
             }
             count += 1;
         }
-        if count > 0 {
+        // After arming, the thread's next move is known: it will wait.
+        if count > 0 && self.0.glances.load(Relaxed) == 0 {
             let now = now();
             self.0.drivers().for_each(|driver| driver.satisfied(now));
         }
@@ -187,16 +188,16 @@ impl CqInner {
         if !self.queue.is_empty() {
             return Ok(());
         }
-        let (now, poller) = (now(), driver::thread_bit());
+        let poller = driver::thread_bit();
         if let glances @ 1.. = self.glances.load(Relaxed) {
             self.glances.store(glances - 1, Relaxed);
-            if self.drivers().all(|driver| driver.will_be_awaited(now)) {
+            if self.drivers().all(|driver| driver.will_be_awaited()) {
                 return Ok(());
             }
         } else if self.pollers.load(Relaxed) & poller == 0 {
             self.pollers.fetch_or(poller, Relaxed);
         }
-        driver::poll_in_vain(self.drivers().map(Arc::as_ref), now, || self.queue.is_empty());
+        driver::poll_in_vain(self.drivers().map(Arc::as_ref), || self.queue.is_empty());
         Ok(())
     }
 

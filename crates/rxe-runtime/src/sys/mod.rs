@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+pub(crate) mod cancellation;
 pub(crate) mod memory;
 pub(crate) mod scheduling;
 

@@ -38,17 +38,18 @@ fn the_poll_after_arming_is_not_taken_for_polling() {
 fn an_event_loop_is_trusted_to_come_back_until_it_sleeps_without_the_socket() {
     let presence = Presence::default();
     wait(&presence, 0);
-    assert!(!presence.armed(at(10)) && presence.will_wait(at(10)));
+    assert!(!presence.armed(at(10)) && presence.will_wait());
     assert_eq!(presence.stance(at(20)), Stance::Busy);
     presence.dismissed();
-    assert!(presence.armed(at(30)) && !presence.will_wait(at(30)));
+    assert!(presence.armed(at(30)) && !presence.will_wait());
 }
 
 #[test]
 fn a_long_turn_runs_the_protocol_in_its_polls() {
     let presence = Presence::default();
     wait(&presence, 0);
-    assert!(presence.will_wait(at(100)) && !presence.will_wait(at(400)));
+    assert!(!presence.armed(at(100)) && presence.will_wait());
+    assert!(!presence.armed(at(400)) && !presence.will_wait());
 }
 
 #[test]
