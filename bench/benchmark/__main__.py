@@ -16,9 +16,12 @@ from pathlib import Path
 from harness import Failure, Lab, become_root
 
 from .chart import chart
-from .probes import Figures
-from .report import Outcome, judge, table
+from .probes.applications import VALKEY_PROGRAMS
+from .probes.common import Figures
+from .report import Outcome, judge, settings_table, table
 from .rows import PROBES, ROWS, Row
+from .rows.applications import VALKEY_PREFIX
+from .sweep import Tuned
 from .testbed import Testbed, largest_buffer
 
 
@@ -26,6 +29,13 @@ def positive(text: str) -> int:
     if int(text) < 1:
         raise ValueError(text)
     return int(text)
+
+
+def valkey_directory(text: str) -> Path:
+    for name in VALKEY_PROGRAMS:
+        if not Path(text, name).is_file():
+            raise argparse.ArgumentTypeError(f"there is no {name} in {text}")
+    return Path(text).resolve()
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -36,6 +46,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--rounds", type=positive, default=5, help="default: 5")
     add("--seconds", type=positive, default=1, help="for each measurement; default: 1")
     add("--cpus", type=int, nargs=2, metavar="CPU", help="the server's and the client's core")
+    holds = f"holds {' and '.join(VALKEY_PROGRAMS)}, built with RDMA"
+    add("--valkey", type=valkey_directory, metavar="DIR", help=f"{holds}; Valkey's rows need it")
     add("--output", type=Path, required=True, metavar="DIR", help="default: target/bench")
     add("--no-build", action="store_true", help="use the build in $RXE_BUILD_DIR or target/release")
     arguments = parser.parse_args()
@@ -48,6 +60,12 @@ def parse_arguments() -> argparse.Namespace:
         except re.error as error:
             parser.error(f"{pattern!r}: {error}")
     arguments.rows = [row for row in ROWS if any(re.search(p, row.name) for p in patterns)]
+    arguments.left_out = []
+    if not arguments.valkey and not arguments.list:
+        arguments.left_out = [r.name for r in arguments.rows if r.name.startswith(VALKEY_PREFIX)]
+        arguments.rows = [row for row in arguments.rows if row.name not in arguments.left_out]
+        if not arguments.rows:
+            parser.error("Valkey's rows need --valkey DIR")
     allowed = sorted(os.sched_getaffinity(0))
     arguments.cpus = tuple(arguments.cpus or (allowed[0], allowed[-1]))
     if len(set(arguments.cpus) & set(allowed)) < 2 and not arguments.list:
@@ -94,7 +112,7 @@ def describe_machine() -> str:
 
 
 def as_json(outcome: Outcome) -> dict[str, object]:
-    definition = ("name", "title", "target", "floor", "lower_is_better")
+    definition = ("name", "title", "target", "floor", "lower_is_better", "as_speed")
     result = ("value", "values", "figure", "baseline", "verdict")
     return {
         **{key: getattr(outcome.row, key) for key in definition},
@@ -108,15 +126,21 @@ def main() -> int:
         print("\n".join(f"{row.name:32}{row.title}" for row in arguments.rows))
         return 0
     become_root()
+    warning = ""
+    if arguments.left_out:
+        warning = f"NOT MEASURED: {', '.join(arguments.left_out)}, which need --valkey DIR\n"
+        print(warning, file=sys.stderr)
     arguments.output.mkdir(parents=True, exist_ok=True)
     os.sched_setaffinity(0, arguments.cpus)
     load = other_load(arguments.cpus)
     with Lab() as lab:
-        bed = Testbed(lab, arguments.seconds, arguments.cpus)
+        bed = Testbed(lab, arguments.seconds, arguments.cpus, arguments.valkey)
         rounds = measure(bed, arguments.rows, arguments.rounds)
 
     load = max(load, other_load(arguments.cpus))
     outcomes = [judge(row, rounds) for row in arguments.rows]
+    swept = {name: probe for name, probe in PROBES.items() if isinstance(probe, Tuned)}
+    settings = {name: probe.best for name, probe in swept.items() if probe.best}
     machine = describe_machine()
     caption = f"{machine}; one core a side; rounds: {len(rounds)} of {arguments.seconds} s"
     # Programs that poll suffer most from sharing a core, so even the ratios would be wrong.
@@ -129,9 +153,13 @@ def main() -> int:
         "seconds": arguments.seconds,
         "socket_buffer": largest_buffer(),
         "rows": [as_json(outcome) for outcome in outcomes],
+        "left_out": arguments.left_out,
         "rounds": rounds,
+        "settings": settings,
+        "sweeps": {name: swept[name].trials for name in settings},
     }
-    text = f"{caption}\n\n{table(outcomes)}"
+    sections = (f"{caption}\n", table(outcomes), settings_table(settings), warning)
+    text = "\n".join(filter(None, sections))
     (arguments.output / "results.md").write_text(text)
     (arguments.output / "results.json").write_text(json.dumps(report, indent=1) + "\n")
     (arguments.output / "results.svg").write_text(chart(outcomes, caption))

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Literal
 
-from .probes import Figures
+from .probes.common import Figures
 from .rows import UNITS, Figure, Row
+from .sweep import Setting, describe
 
 Round = Mapping[str, Figures]
 Verdict = Literal["target met", "short of target", "BELOW FLOOR", "FAILED"]
@@ -48,8 +49,9 @@ def judge(row: Row, rounds: Sequence[Round]) -> Outcome:
     values = []
     for results in rounds:
         ours, baseline = row.figure.of(results), row.baseline.of(results) if row.baseline else 1
-        if ours is not None and baseline:
-            values.append(ours / baseline)
+        over, under = (baseline, ours) if row.as_speed else (ours, baseline)
+        if over is not None and under:
+            values.append(over / under)
 
     def reaches(bar: float) -> bool:
         return median(values) <= bar if row.lower_is_better else median(values) >= bar
@@ -67,7 +69,6 @@ def judge(row: Row, rounds: Sequence[Round]) -> Outcome:
 
 
 def table(outcomes: Sequence[Outcome]) -> str:
-    """Markdown that also lines up on a terminal."""
     lines = [["Measure", "rxe", "Baseline", "Median", "Range", "Target", "Floor", "Verdict"]]
     for outcome in outcomes:
         row, show, values = outcome.row, outcome.show, outcome.values
@@ -83,6 +84,16 @@ def table(outcomes: Sequence[Outcome]) -> str:
                 outcome.verdict,
             ]
         )
+    return _markdown(lines)
+
+
+def settings_table(settings: Mapping[str, Setting]) -> str:
+    lines = [[name, describe(setting)] for name, setting in settings.items()]
+    return _markdown([["Baseline", "Best setting"], *lines]) if lines else ""
+
+
+def _markdown(lines: list[list[str]]) -> str:
+    """A table that also lines up on a terminal."""
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
     return "".join(f"| {' | '.join(map(str.ljust, line, widths))} |\n" for line in lines)

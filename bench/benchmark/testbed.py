@@ -1,6 +1,7 @@
-"""The places where programs are measured, each with one core for a side."""
+"""The places where programs are measured."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
@@ -30,10 +31,14 @@ def largest_buffer() -> int:
     return min(4 << 20, *map(int, limits))
 
 
+def congestion_controls() -> list[str]:
+    return Path("/proc/sys/net/ipv4/tcp_available_congestion_control").read_text().split()
+
+
 @dataclass(frozen=True)
 class Side:
     machine: Machine
-    cpu: int
+    cpus: tuple[int, ...]
     address: str
     enter: tuple[str, ...] = ()
     """A prefix that runs a command in this side's network namespace."""
@@ -41,7 +46,8 @@ class Side:
     """Whether verbs programs get rxe's libraries or the system's."""
 
     def start(self, *command: Argument) -> Process:
-        return self.machine.start(*self.enter, "taskset", "-c", self.cpu, *command)
+        cpus = ",".join(map(str, self.cpus))
+        return self.machine.start(*self.enter, "taskset", "-c", cpus, *command)
 
     def start_verbs(self, *command: Argument, options: tuple[Argument, ...] = ()) -> Process:
         return self.start(*(rxe_run(*command, options=options) if self.on_rxe else command))
@@ -63,21 +69,37 @@ class Pair:
     client: Side
     buffer: int
 
+    @contextmanager
+    def congestion_control(self, name: str) -> Iterator[None]:
+        """Choose TCP's algorithm by a route, since most programs have no option for it."""
+
+        def routes(action: str) -> None:
+            for side, peer in (self.server, self.client), (self.client, self.server):
+                assert isinstance(side.machine, Host)
+                side.machine.configure(f"ip route {action} {peer.address} dev eth0 congctl {name}")
+
+        routes("add")
+        try:
+            yield
+        finally:
+            routes("delete")
+
 
 class Testbed:
     """Sets each place up when it is first needed, and keeps it for the whole run."""
 
-    def __init__(self, lab: Lab, seconds: int, cpus: tuple[int, int]) -> None:
+    def __init__(self, lab: Lab, seconds: int, cpus: tuple[int, int], valkey: Path | None) -> None:
         self.lab = lab
         self.seconds = seconds
         self.cpus = cpus
+        self.valkey = valkey
         # Below the ephemeral range, and never reused while an old socket may linger.
         self.ports: Iterator[int] = count(10000)
         self._pairs: dict[tuple[int, int], Pair] = {}
         self._lasting: list[Process] = []
 
     def veth(self, mtu: int = 1500, buffer: int | None = None) -> Pair:
-        """Two namespaces on a veth pair, with a daemon in each."""
+        """Two namespaces on a veth pair, each with a daemon and one core."""
         buffer = buffer or largest_buffer()
         if (mtu, buffer) not in self._pairs:
             server, client = map(self.side, self.lab.pair(mtu), self.cpus)
@@ -85,9 +107,15 @@ class Testbed:
             self._pairs[mtu, buffer] = Pair(server, client, buffer)
         return self._pairs[mtu, buffer]
 
+    def unpinned(self) -> Pair:
+        """The same namespaces, with each side's programs free to use both cores."""
+        pair = self.veth()
+        server, client = (replace(side, cpus=self.cpus) for side in (pair.server, pair.client))
+        return replace(pair, server=server, client=client)
+
     @staticmethod
     def side(host: Host, cpu: int) -> Side:
-        return Side(host, cpu, host.ipv4)
+        return Side(host, (cpu,), host.ipv4)
 
     @cached_property
     def guest(self) -> dict[str, Pair]:
@@ -105,11 +133,13 @@ class Testbed:
         """
         guest.run("sh", "-ec", setup)
         self._lasting.append(guest.qemu)
-        kernel = Side(guest, 0, guest.ipv4, on_rxe=False)
-        ours = Side(guest, 0, "127.0.0.1", enter=("nsenter", "--net=/run/netns/rxe"))
+        kernel = Side(guest, (0,), guest.ipv4, on_rxe=False)
+        ours = Side(guest, (0,), "127.0.0.1", enter=("nsenter", "--net=/run/netns/rxe"))
         self._lasting.append(ours.start_daemon("lo", buffer))
         sides = {"kernel": kernel, "rxe": ours}
-        return {stack: Pair(side, replace(side, cpu=1), buffer) for stack, side in sides.items()}
+        return {
+            stack: Pair(side, replace(side, cpus=(1,)), buffer) for stack, side in sides.items()
+        }
 
     def tidy(self) -> None:
         """End what a measurement left running, so that it cannot slow the next one."""

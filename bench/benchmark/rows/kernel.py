@@ -1,0 +1,31 @@
+"""Against kernel rxe, in an emulated guest."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from ..probes import perftest
+from ..probes.common import Figures
+from ..testbed import Testbed
+from .row import Row, register
+
+
+def _guest_bandwidth(bed: Testbed, stack: str, size: int) -> Figures:
+    return perftest.bandwidth(bed, bed.guest[stack], "write", size)
+
+
+def _guest_latency(bed: Testbed, stack: str) -> Figures:
+    return perftest.latency(bed, bed.guest[stack], "send", 1000 * bed.seconds)
+
+
+def rows() -> Iterator[Row]:
+    for name, title, probe, figure in (
+        ("bandwidth", "WRITE 64 KiB", partial(_guest_bandwidth, size=65536), "gbps"),
+        ("rate", "WRITE 64 B", partial(_guest_bandwidth, size=64), "mpps"),
+        ("latency", "SEND latency", partial(_guest_latency), "median"),
+    ):
+        ours, kernel = (
+            register(f"guest-{name}-{stack}", partial(probe, stack=stack), figure)
+            for stack in ("rxe", "kernel")
+        )
+        row = partial(Row, f"kernel/{name}", f"{title} / kernel rxe (emulated)", ours, kernel)
+        yield row(0.5, None, True) if name == "latency" else row(2, 1)
