@@ -41,7 +41,7 @@ def tcp_choices() -> Choices:
 def tcp(bed: Testbed, seconds: float, setting: Setting, mtu: int) -> Figures:
     pair, port = bed.veth(mtu), next(bed.ports)
     window = () if setting["window"] == "auto" else ("-w", setting["window"])
-    length = ("-n", TRIAL_BYTES) if seconds < 1 else ("-t", round(seconds))
+    length = ("-n", TRIAL_BYTES) if seconds < 1 else ("-t", str(round(seconds)))
     flags = ("-p", port, "-l", setting["write"], *window, *length, "--json")
     with pair.congestion_control(setting["congestion"]):
         pair.server.wait_for_port(pair.server.start("iperf3", "-s", "-1", "-p", port), port)
