@@ -121,11 +121,11 @@ class Testbed:
     def guest(self) -> dict[str, Pair]:
         """Both stacks in one emulated guest, each talking to itself at a path MTU of 1024.
 
-        Kernel rxe holds UDP port 4791, so rxe gets a network namespace to itself. Both compute the
-        ICRC from tables: the CPU has no carry-less multiply, which QEMU would do bit by bit.
+        Kernel rxe holds UDP port 4791, so rxe gets a network namespace to itself. The CPU has
+        carry-less multiply, as real ones do. QEMU does it bit by bit, so the kernel is left with
+        its table-driven CRC, which is the faster of its two here.
         """
-        linux = replace(LINUX_6_12, emulator=("qemu-system-x86_64", "-cpu", "max,-pclmulqdq"))
-        guest = boot(self.lab, GuestOptions(linux, cpus=2), f"guest{self.lab.next_number()}")
+        guest = boot(self.lab, GuestOptions(LINUX_6_12, cpus=2), f"guest{self.lab.next_number()}")
         buffer = largest_buffer()
         setup = f"""
             echo {buffer} | tee /proc/sys/net/core/rmem_max >/proc/sys/net/core/wmem_max
