@@ -6,6 +6,7 @@ mod endpoint;
 mod ping;
 mod pipe;
 
+use std::error::Error;
 use std::io;
 use std::net::SocketAddrV4;
 use std::time::Duration;
@@ -22,6 +23,9 @@ struct Arguments {
     /// The socket buffers to ask for, in bytes
     #[arg(long, default_value_t = 4 << 20)]
     buffer: usize,
+    /// The most packets that a source may leave unacknowledged; give its sink the same
+    #[arg(long, default_value_t = 512)]
+    window: usize,
     #[command(subcommand)]
     role: Role,
 }
@@ -32,7 +36,8 @@ enum Role {
     Source {
         #[arg(value_parser = clap::value_parser!(u16).range(1..=4096))]
         payload: u16,
-        seconds: u64,
+        #[arg(value_name = "SECONDS", value_parser = parse_seconds)]
+        time: Duration,
         /// Send one packet per system call
         #[arg(long)]
         unbatched: bool,
@@ -51,14 +56,18 @@ enum Role {
     Pong,
 }
 
+fn parse_seconds(text: &str) -> Result<Duration, Box<dyn Error + Send + Sync>> {
+    Ok(Duration::try_from_secs_f64(text.parse()?)?)
+}
+
 fn main() -> io::Result<()> {
-    let Arguments { local, peer, buffer, role } = Arguments::parse();
+    let Arguments { local, peer, buffer, window, role } = Arguments::parse();
     let endpoint = Endpoint::open(local, peer, buffer)?;
     match role {
-        Role::Source { payload, seconds, unbatched } => {
-            pipe::source(&endpoint, payload.into(), Duration::from_secs(seconds), !unbatched)
+        Role::Source { payload, time, unbatched } => {
+            pipe::source(&endpoint, payload.into(), window, time, !unbatched)
         }
-        Role::Sink { payload } => pipe::sink(&endpoint, payload.into()),
+        Role::Sink { payload } => pipe::sink(&endpoint, payload.into(), window),
         Role::Ping { count } => ping::ping(&endpoint, count),
         Role::Pong => ping::pong(&endpoint),
     }

@@ -14,24 +14,28 @@ const MAX_BATCH_LEN: usize = 65_440;
 const MAX_BATCH_PACKETS: usize = 64;
 /// The memory that payloads come from and go to: one of perftest's messages.
 const MEMORY_LEN: usize = 64 << 10;
-/// Enough that the source never waits for a sink that keeps up.
-const MAX_WINDOW_LEN: usize = 512 << 10;
 
 /// How many packets may be unacknowledged, so that the sink's socket never overflows.
-fn window(endpoint: &Endpoint, payload: usize) -> io::Result<u64> {
+fn window(endpoint: &Endpoint, payload: usize, wanted: usize) -> io::Result<u64> {
     // The kernel charges a lone packet up to twice its length, and its own bookkeeping.
     let fit = endpoint.buffer()? / (2 * payload + 1024);
-    Ok(fit.min(MAX_WINDOW_LEN / payload).clamp(2, 512) as u64)
+    Ok(fit.min(wanted).max(2) as u64)
 }
 
-pub fn source(endpoint: &Endpoint, payload: usize, time: Duration, batch: bool) -> io::Result<()> {
+pub fn source(
+    endpoint: &Endpoint,
+    payload: usize,
+    wanted_window: usize,
+    time: Duration,
+    batch: bool,
+) -> io::Result<()> {
     let packet_len = HEADER_LEN + payload + CRC_LEN;
     let mut packets = 1;
     if batch {
         packets = (MAX_BATCH_LEN / packet_len).min(MAX_BATCH_PACKETS);
         endpoint.segment(packet_len)?;
     }
-    let window = window(endpoint, payload)?;
+    let window = window(endpoint, payload, wanted_window)?;
     let (memory, mut buffer) = (vec![0x5a; MEMORY_LEN], vec![0; packets * packet_len]);
     let (mut sent, mut acknowledged) = (0, 0);
     let start = Instant::now();
@@ -55,9 +59,9 @@ pub fn source(endpoint: &Endpoint, payload: usize, time: Duration, batch: bool) 
     endpoint.hang_up()
 }
 
-pub fn sink(endpoint: &Endpoint, payload: usize) -> io::Result<()> {
+pub fn sink(endpoint: &Endpoint, payload: usize, wanted_window: usize) -> io::Result<()> {
     let packet_len = HEADER_LEN + payload + CRC_LEN;
-    let window = window(endpoint, payload)?;
+    let window = window(endpoint, payload, wanted_window)?;
     let (mut memory, mut buffer) = (vec![0; MEMORY_LEN], vec![0; 1 << 16]);
     let (mut received, mut acknowledged) = (0, 0);
     while let len @ 1.. = endpoint.receive(&mut buffer)? {

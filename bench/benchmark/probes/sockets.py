@@ -22,8 +22,16 @@ def udp(bed: Testbed, pair: Pair, listener: list[Argument], talker: list[Argumen
     return printed_figures(pair.client.start(*program, here, there, *talker))
 
 
-def udp_pipe(bed: Testbed, mtu: int, payload: int, *flags: str) -> Figures:
-    return udp(bed, bed.veth(mtu), ["sink", payload], ["source", payload, bed.seconds, *flags])
+def pipe_choices() -> Choices:
+    return {"window": ("128", "256", "512", "2048")}
+
+
+def udp_pipe(
+    bed: Testbed, seconds: float, setting: Setting, mtu: int, payload: int, batched: bool = True
+) -> Figures:
+    window, flags = ("--window", setting["window"]), () if batched else ("--unbatched",)
+    source: list[Argument] = [*window, "source", payload, str(seconds), *flags]
+    return udp(bed, bed.veth(mtu), [*window, "sink", payload], source)
 
 
 def udp_ping(bed: Testbed) -> Figures:
@@ -41,8 +49,8 @@ def tcp_choices() -> Choices:
 def tcp(bed: Testbed, seconds: float, setting: Setting, mtu: int) -> Figures:
     pair, port = bed.veth(mtu), next(bed.ports)
     window = () if setting["window"] == "auto" else ("-w", setting["window"])
-    length = ("-n", TRIAL_BYTES) if seconds < 1 else ("-t", str(round(seconds)))
-    flags = ("-p", port, "-l", setting["write"], *window, *length, "--json")
+    length = ("-n", TRIAL_BYTES) if seconds < 1 else ("-t", round(seconds))
+    flags: tuple[Argument, ...] = ("-p", port, "-l", setting["write"], *window, *length, "--json")
     with pair.congestion_control(setting["congestion"]):
         pair.server.wait_for_port(pair.server.start("iperf3", "-s", "-1", "-p", port), port)
         client = pair.client.start("iperf3", "-c", pair.server.address, *flags)

@@ -25,13 +25,18 @@ def _veth_latency(bed: Testbed, operation: str) -> Figures:
     return perftest.latency(bed, bed.veth(), operation)
 
 
+def _pipe(mtu: int, payload: int, batched: bool = True) -> Tuned:
+    probe = partial(sockets.udp_pipe, mtu=mtu, payload=payload, batched=batched)
+    return Tuned(probe, sockets.pipe_choices, "mpps")
+
+
 def _lossless(operation: str, mtu: int = 1500) -> Figure:
     return register(f"{operation}-{mtu}", partial(_veth_bandwidth, operation=operation, mtu=mtu))
 
 
 def _bandwidth() -> Iterator[Row]:
     for mtu, payload, over_tcp in (1500, 1024, (1.2, 1)), (9000, 4096, (1, 0.5)):
-        ceiling = register(f"udp-{mtu}", partial(sockets.udp_pipe, mtu=mtu, payload=payload))
+        ceiling = register(f"udp-{mtu}", _pipe(mtu, payload))
         stream = Tuned(partial(sockets.tcp, mtu=mtu), sockets.tcp_choices, "gbps")
         tcp = register(f"tcp-{mtu}", stream)
         for operation in "write", "send", "read":
@@ -42,11 +47,9 @@ def _bandwidth() -> Iterator[Row]:
 
 
 def _rate() -> Iterator[Row]:
-    batched = register("udp-64", lambda bed: sockets.udp_pipe(bed, 1500, 64), "mpps")
+    batched = register("udp-64", _pipe(1500, 64), "mpps")
     ours = register("write-64", partial(_veth_bandwidth, operation="write", size=64), "mpps")
-    singly = register(
-        "udp-64-singly", lambda b: sockets.udp_pipe(b, 1500, 64, "--unbatched"), "mpps"
-    )
+    singly = register("udp-64-singly", _pipe(1500, 64, batched=False), "mpps")
     yield Row("rate/batched", "WRITE 64 B / batched UDP", ours, batched, 0.5, 0.35)
     yield Row("rate/unbatched", "WRITE 64 B / unbatched UDP", ours, singly, 3, 3)
 
