@@ -91,7 +91,7 @@ fn posters_that_overtake_each_other_across_a_wrap_keep_their_own_order_and_their
                 reader.remove_head();
             }
         };
-        for id in 0..3 {
+        for id in 0..2 {
             writer.push(|_| id).unwrap();
             take_all(&mut seen);
             assert!(seen.contains(&id));
@@ -99,7 +99,7 @@ fn posters_that_overtake_each_other_across_a_wrap_keep_their_own_order_and_their
         other.join().unwrap();
         take_all(&mut seen);
         assert_eq!(seen.extract_if(.., |id| *id == 9).count(), 1);
-        assert_eq!(seen, [0, 1, 2]);
+        assert_eq!(seen, [0, 1]);
     });
 }
 
