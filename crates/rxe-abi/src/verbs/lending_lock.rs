@@ -5,9 +5,8 @@
 
 use std::cell::Cell;
 use std::ffi::c_int;
-use std::sync::Once;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, fence};
+use std::sync::atomic::{AtomicBool, AtomicU32, fence};
 use std::time::{Duration, SystemTime};
 use std::{hint, io, ptr, thread};
 
@@ -27,12 +26,15 @@ pub struct LendingLock(AtomicU32);
 
 impl Default for LendingLock {
     fn default() -> Self {
-        static HOOK: Once = Once::new();
+        static HOOKED: AtomicBool = AtomicBool::new(false);
         extern "C" fn in_child() {
             THREAD_ID.set(0);
         }
-        // SAFETY: the hook only stores to a thread-local integer.
-        HOOK.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(in_child)) });
+        // Not `Once`: a child forked in the middle of one waits for ever. A second hook is harmless.
+        if !HOOKED.load(Acquire) {
+            // SAFETY: the hook only stores to a thread-local integer.
+            HOOKED.store(unsafe { libc::pthread_atfork(None, None, Some(in_child)) } == 0, Release);
+        }
         Self(AtomicU32::new(0))
     }
 }
