@@ -6,9 +6,9 @@
 
 use std::cell::Cell;
 use std::os::fd::RawFd;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard, Once, Weak};
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Mutex, MutexGuard, Weak};
 use std::{mem, panic};
 
 use crate::driver::Driver;
@@ -38,8 +38,11 @@ thread_local! {
 }
 
 pub(crate) fn registry() -> MutexGuard<'static, Registry> {
-    static HOOKS: Once = Once::new();
-    HOOKS.call_once(|| sys::install_hooks([before_fork, in_parent, in_child, at_exit]));
+    // A child that was forked in the middle of a `Once` would wait for it for ever.
+    static HOOKED: AtomicBool = AtomicBool::new(false);
+    if !HOOKED.swap(true, Relaxed) {
+        sys::install_hooks([before_fork, in_parent, in_child, at_exit]);
+    }
     let mut registry = lock(&REGISTRY);
     registry.engines.retain(|engine| engine.strong_count() > 0);
     registry.drivers.retain(|driver| driver.strong_count() > 0);
