@@ -32,6 +32,9 @@ pub trait Observer: Send + Sync {
     /// An event was raised.
     fn event(&self, event: Event);
 
+    /// A completion queue that was being watched has got a completion.
+    fn stirred(&self) {}
+
     /// The queue pair has entered an error state. This comes before the completions.
     fn failed(&self, _failure: &Failure, _state: State) {}
 }

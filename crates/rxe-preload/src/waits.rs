@@ -6,8 +6,8 @@
 
 use std::ffi::c_int;
 use std::ptr;
-use std::sync::OnceLock;
 use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::Relaxed;
 
 use libc::{epoll_event, nfds_t, pollfd, sigset_t};
 
@@ -20,7 +20,6 @@ type EpollPwait =
 
 /// What the verbs library offers. `rxe-abi` declares the same.
 #[repr(C)]
-#[derive(Clone, Copy)]
 struct Waiter {
     /// Whether it wants this thread's next wait.
     is_due: extern "C" fn() -> bool,
@@ -35,16 +34,17 @@ struct Waiter {
     ) -> c_int,
 }
 
-static WAITER: OnceLock<Waiter> = OnceLock::new();
+static WAITER: AtomicPtr<Waiter> = AtomicPtr::new(ptr::null_mut());
 
 /// The verbs library calls this, and is never unloaded. The name changes with [`Waiter`].
 #[unsafe(no_mangle)]
-extern "C" fn rxe_share_waits_1(waiter: &Waiter) {
-    _ = WAITER.set(*waiter);
+extern "C" fn rxe_share_waits_1(waiter: &'static Waiter) {
+    WAITER.store(ptr::from_ref(waiter).cast_mut(), Relaxed);
 }
 
 fn waiter() -> Option<&'static Waiter> {
-    WAITER.get().filter(|waiter| (waiter.is_due)())
+    // SAFETY: it is null, or points to a constant.
+    unsafe { WAITER.load(Relaxed).as_ref() }.filter(|waiter| (waiter.is_due)())
 }
 
 /// The C library's function of that name and type, or else returns from the caller.

@@ -4,7 +4,6 @@
 //! them, so nothing here has a destructor and no handler runs inside the engine.
 
 use std::ffi::{c_int, c_void};
-use std::sync::Once;
 use std::time::Duration;
 use std::{mem, ptr, slice};
 
@@ -48,18 +47,16 @@ struct Waiter {
 
 /// Asks the preload library for the program's waits, if it is there and that is not turned off.
 pub fn join_event_loops() {
-    static JOINED: Once = Once::new();
-    JOINED.call_once(|| {
-        if std::env::var_os("RXE_EVENT_LOOPS").is_some_and(|value| value == "off") {
-            return;
-        }
-        // SAFETY: the name is a C string, and a function of that name has this type.
-        let share = unsafe {
-            let share = libc::dlsym(libc::RTLD_DEFAULT, c"rxe_share_waits_1".as_ptr());
-            mem::transmute::<*mut c_void, Option<extern "C" fn(&Waiter)>>(share)
-        };
-        share.inspect(|share| share(&Waiter { is_due, poll, epoll }));
-    });
+    static WAITER: Waiter = Waiter { is_due, poll, epoll };
+    if std::env::var_os("RXE_EVENT_LOOPS").is_some_and(|value| value == "off") {
+        return;
+    }
+    // SAFETY: the name is a C string, and a function of that name has this type.
+    let share = unsafe {
+        let share = libc::dlsym(libc::RTLD_DEFAULT, c"rxe_share_waits_1".as_ptr());
+        mem::transmute::<*mut c_void, Option<extern "C" fn(&'static Waiter)>>(share)
+    };
+    share.inspect(|share| share(&WAITER));
 }
 
 extern "C" fn is_due() -> bool {

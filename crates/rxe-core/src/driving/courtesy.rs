@@ -14,8 +14,10 @@ use std::time::Duration;
 use super::IDLE;
 use crate::Time;
 
-/// The longest nap. The thread may be polling for other things as well.
-pub const NAP: Duration = Duration::from_micros(50);
+/// The shortest nap and the longest. The thread may be polling for other things as well, so naps
+/// are short beside the time that it has had nothing to do.
+pub const NAP: Duration = Duration::from_micros(25);
+const LONG_NAP: Duration = Duration::from_micros(250);
 /// How long a thread polls in vain before it finds out whether others want its CPU.
 const PATIENCE: Duration = Duration::from_micros(100);
 /// How long it polls in vain before a nap, once it knows that they do.
@@ -46,8 +48,8 @@ pub enum Way {
     Keep,
     /// It yields, and tells [`Courtesy::yielded`] whether another thread ran.
     Yield,
-    /// It sleeps for a [`NAP`], or until a shard has done some work.
-    Nap,
+    /// It sleeps for this long, or until a queue that it polls has a completion.
+    Nap(Duration),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,6 +74,8 @@ pub struct Courtesy {
     left_at: Time,
     /// Since when it has done nothing but poll in vain.
     vain_since: Time,
+    /// When it last had work of its own.
+    busy_at: Time,
     /// The latest work on any shard that it polls.
     traffic_at: Time,
 }
@@ -87,7 +91,7 @@ impl Courtesy {
     pub const fn new() -> Self {
         let never = Time(0);
         let mode = Mode::Alone { met: false };
-        Self { mode, left_at: never, vain_since: never, traffic_at: never }
+        Self { mode, left_at: never, vain_since: never, busy_at: never, traffic_at: never }
     }
 
     /// Whether the thread naps, so that stewards must watch the sockets of all that it polls.
@@ -100,8 +104,11 @@ impl Courtesy {
     #[inline]
     pub fn polled(&mut self, began: Time, ended: Time, look: Look) -> Way {
         let away = began - std::mem::replace(&mut self.left_at, ended);
+        if away > ERRAND {
+            (self.vain_since, self.busy_at) = (began, began);
+        }
         match look {
-            Look::Taken(held) if held > STUCK => return Way::Nap,
+            Look::Taken(held) if held > STUCK => return Way::Nap(NAP),
             Look::Taken(_) => {}
             Look::Ran(worked_at) => {
                 self.traffic_at = self.traffic_at.max(worked_at);
@@ -110,9 +117,6 @@ impl Courtesy {
                     return Way::Keep;
                 }
             }
-        }
-        if away > ERRAND {
-            self.vain_since = began;
         }
         self.mode = match self.mode {
             Mode::Crowded { until } if ended >= until => Mode::Firm { until: ended + SPELL },
@@ -123,7 +127,9 @@ impl Courtesy {
         match (self.mode, ended - self.vain_since) {
             _ if ended - self.traffic_at > IDLE => Way::Keep,
             (Mode::Alone { .. }, vain) if vain > PATIENCE => Way::Yield,
-            (Mode::Crowded { .. }, vain) if vain > HASTE => Way::Nap,
+            (Mode::Crowded { .. }, vain) if vain > HASTE => {
+                Way::Nap(((ended - self.busy_at) / 4).clamp(NAP, LONG_NAP))
+            }
             _ => Way::Keep,
         }
     }
@@ -139,6 +145,12 @@ impl Courtesy {
             Mode::Alone { met: switched }
         };
         self.resumed(now);
+    }
+
+    /// Notes a poll that found a completion.
+    #[inline]
+    pub fn satisfied(&mut self, now: Time) {
+        (self.vain_since, self.busy_at) = (now, now);
     }
 
     /// Notes the end of a nap.

@@ -29,6 +29,7 @@ pub struct Overflow;
 pub struct CompletionQueue {
     entries: Growable,
     armed: AtomicU8,
+    watched: AtomicBool,
     overflowed: AtomicBool,
     observer: Arc<dyn Observer>,
 }
@@ -39,6 +40,7 @@ impl CompletionQueue {
         Ok(Self {
             entries: Growable::new(limits::CQ_ENTRIES.check(capacity)?, Packed::WORDS)?,
             armed: AtomicU8::new(0),
+            watched: AtomicBool::new(false),
             overflowed: AtomicBool::new(false),
             observer,
         })
@@ -83,6 +85,12 @@ impl CompletionQueue {
         fence(SeqCst);
     }
 
+    /// Asks for one [`Observer::stirred`], for a completion added after the caller's next fence.
+    #[inline]
+    pub fn watch(&self) {
+        self.watched.store(true, Relaxed);
+    }
+
     /// Adds a completion.
     #[inline]
     pub fn push(&self, completion: Completion, solicited: bool) -> Result<(), Overflow> {
@@ -94,6 +102,10 @@ impl CompletionQueue {
             return Err(Overflow);
         }
         fence(SeqCst);
+        if self.watched.load(Relaxed) {
+            self.watched.store(false, Relaxed);
+            self.observer.stirred();
+        }
         let urgent = solicited || completion.status != Status::Success;
         let needed = if urgent { Arm::Solicited } else { Arm::Any } as u8;
         if self.armed.fetch_update(SeqCst, Relaxed, |armed| (armed >= needed).then_some(0)).is_ok()

@@ -183,7 +183,8 @@ impl Driver {
             let (mut owned, now) = (self.lock_in_turn(), now());
             let quiet = now - owned.last_work;
             let mut pass = owned.run(now);
-            self.release(owned, pass);
+            owned.publish(&self.stats, pass);
+            drop(owned);
             pass.more |= self.doorbell.is_rung();
             if !shift.goes_on(pass, quiet, self.presence.stance(now)) || self.stopping.load(Relaxed)
             {

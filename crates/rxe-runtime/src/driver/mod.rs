@@ -26,7 +26,7 @@ use rxe_core::{Slot, Time};
 
 pub(crate) use self::background::Background;
 use self::owned::{Owned, Wire};
-pub(crate) use self::polling::{poll_in_vain, thread_bit};
+pub(crate) use self::polling::{end_naps, poll_in_vain, polled_with_success, thread_bit};
 pub(crate) use self::waiting::waiting_threads;
 pub use self::waiting::{Doze, MAX_SOCKETS, Wait};
 use crate::process::Birth;
@@ -99,12 +99,6 @@ impl Driver {
         }
     }
 
-    /// Notes that a poll was fruitful, so that its thread may now go and do something else.
-    #[inline]
-    pub(crate) fn satisfied(&self, now: Time) {
-        self.presence.polled(now, false);
-    }
-
     /// Whether the application is about to wait, and so to drive this shard.
     #[inline]
     pub(crate) fn will_be_awaited(&self) -> bool {
@@ -151,7 +145,7 @@ impl Driver {
         shard.release_acks(wire);
         owned.send(now());
         owned.linger();
-        owned.publish(&self.stats);
+        owned.publish(&self.stats, Pass { worked: true, ..Pass::default() });
     }
 
     pub(crate) fn say_goodbye(&self) {
@@ -198,26 +192,15 @@ impl Driver {
 
     /// Gives the shard up, and leaves the background thread to answer for what remains.
     #[inline]
-    fn leave(&self, owned: MutexGuard<'_, Owned>, pass: Pass, now: Time) {
-        self.release(owned, pass);
+    fn leave(&self, mut owned: MutexGuard<'_, Owned>, pass: Pass, now: Time) {
+        owned.publish(&self.stats, pass);
+        drop(owned);
         let remains = pass.more || self.doorbell.is_rung();
         if (pass.worked || remains) && self.handover.rouse()
             || remains
                 && (self.handover.watch() == Watch::Attentive || self.presence.has_sleeper(now))
         {
             self.kick();
-        }
-    }
-
-    /// Gives the shard up, and shows what was done.
-    #[inline]
-    fn release(&self, owned: MutexGuard<'_, Owned>, pass: Pass) {
-        if pass.worked {
-            owned.publish(&self.stats);
-        }
-        drop(owned);
-        if pass.received {
-            polling::end_naps();
         }
     }
 

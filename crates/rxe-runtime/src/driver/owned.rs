@@ -16,6 +16,8 @@ use crate::process;
 
 /// Timers wait until the socket is empty, but not for more than this many passes.
 const MAX_PASSES_UNTIMED: u32 = 256;
+/// The counters do too.
+const MAX_PASSES_UNPUBLISHED: u32 = 16;
 /// How soon packets that found their socket full are offered again.
 const BACKLOG_RETRY: Duration = Duration::from_micros(100);
 /// How long a shard that is closing waits for packets that are held up.
@@ -26,12 +28,13 @@ pub(super) struct Owned {
     pub(super) wire: Wire,
     pub(super) last_work: Time,
     passes_untimed: u32,
+    unpublished: u32,
 }
 
 impl Owned {
     pub(super) fn new(shard: Shard, path: DataPath) -> Self {
         process::registry().sockets.push(path.as_fd().as_raw_fd());
-        Self { shard, wire: Wire(Some(path)), last_work: now(), passes_untimed: 0 }
+        Self { shard, wire: Wire(Some(path)), last_work: now(), passes_untimed: 0, unpublished: 0 }
     }
 
     /// Receives, expires and transmits. The caller runs another pass soon if there is more.
@@ -89,8 +92,15 @@ impl Owned {
         }
     }
 
+    /// Shows the counters, unless someone may be waiting for what `pass` received. Then the next
+    /// pass does, at the next tick at the latest.
     #[inline]
-    pub(super) fn publish(&self, page: &StatsWriter) {
+    pub(super) fn publish(&mut self, page: &StatsWriter, pass: Pass) {
+        self.unpublished += u32::from(pass.worked);
+        if self.unpublished == 0 || pass.received && self.unpublished < MAX_PASSES_UNPUBLISHED {
+            return;
+        }
+        self.unpublished = 0;
         let Some(path) = &self.wire.0 else { return };
         let mut counters = self.shard.counters().clone();
         path.counters().into_iter().for_each(|(counter, total)| counters.add(counter, total));

@@ -5,26 +5,28 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rxe_core::Time;
-use rxe_core::driving::{Courtesy, Look, NAP, Way};
+use rxe_core::driving::{Courtesy, Look, Way};
+use rxe_core::queue::CompletionQueue;
 
 use super::{Driver, now};
 use crate::Uncancellable;
 use crate::sys::scheduling::{self, Alarm};
 
-/// One for all shards, since a thread that naps on one queue may be polling others too.
-static WORK_DONE: Alarm = Alarm::new();
+/// One for all queues, since a thread that naps on one queue may be polling others too.
+static COMPLETED: Alarm = Alarm::new();
 
 thread_local! {
     static COURTESY: Cell<Courtesy> = const { Cell::new(Courtesy::new()) };
 }
 
-/// Runs the protocol on each of `drivers`. If the queue `is_empty` still, others may get the CPU.
+/// Runs the protocol on each of `drivers`. If `queue` is still empty, others may get the CPU.
 #[inline]
-pub(crate) fn poll_in_vain<'a>(
-    drivers: impl Iterator<Item = &'a Driver>,
-    is_empty: impl Fn() -> bool,
-) {
+pub(crate) fn poll_in_vain<'a>(drivers: impl Iterator<Item = &'a Driver>, queue: &CompletionQueue) {
     let (mut courtesy, mut began) = (COURTESY.get(), now());
+    let is_empty = || queue.is_empty();
+    if courtesy.naps(began) {
+        queue.watch();
+    }
     for driver in drivers {
         let look = driver.look(began, courtesy.naps(began));
         let ended = now();
@@ -33,8 +35,8 @@ pub(crate) fn poll_in_vain<'a>(
                 let switched = scheduling::yield_to_another();
                 courtesy.yielded(now(), switched);
             }
-            Way::Nap if is_empty() => {
-                WORK_DONE.sleep(NAP, &is_empty);
+            Way::Nap(time) if is_empty() => {
+                COMPLETED.sleep(time, is_empty);
                 courtesy.resumed(now());
             }
             _ => {
@@ -47,10 +49,19 @@ pub(crate) fn poll_in_vain<'a>(
     COURTESY.set(courtesy);
 }
 
+/// Notes a poll that was fruitful, so that its thread may now go and do something else.
+#[inline]
+pub(crate) fn polled_with_success<'a>(drivers: impl Iterator<Item = &'a Driver>) {
+    let (mut courtesy, now) = (COURTESY.get(), now());
+    drivers.for_each(|driver| driver.presence.polled(now, false));
+    courtesy.satisfied(now);
+    COURTESY.set(courtesy);
+}
+
 /// Wakes the threads that nap, because there may be something for them.
 #[inline]
-pub(super) fn end_naps() {
-    WORK_DONE.ring();
+pub(crate) fn end_naps() {
+    COMPLETED.ring();
 }
 
 /// One bit that stands for this thread, and for few others.

@@ -178,7 +178,8 @@ impl Driver {
     fn attend(&self, now: Time, spinner: &mut Spinner) -> Option<Time> {
         let mut owned = self.try_lock(now)?;
         let (pass, deadline) = (owned.run(now), owned.deadline(now));
-        self.release(owned, pass);
+        owned.publish(&self.stats, pass);
+        drop(owned);
         if pass.worked && self.handover.rouse() {
             self.kick();
         }

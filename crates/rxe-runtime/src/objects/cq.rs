@@ -57,6 +57,10 @@ struct Herald {
 }
 
 impl Observer for Herald {
+    fn stirred(&self) {
+        driver::end_naps();
+    }
+
     fn event(&self, event: Event) {
         match event {
             Event::Completion => {
@@ -132,8 +136,7 @@ impl Cq {
         }
         // After arming, the thread's next move is known: it will wait.
         if count > 0 && self.0.glances.load(Relaxed) == 0 {
-            let now = now();
-            self.0.drivers().for_each(|driver| driver.satisfied(now));
+            driver::polled_with_success(self.0.drivers().map(Arc::as_ref));
         }
         Ok(count)
     }
@@ -197,7 +200,7 @@ impl CqInner {
         } else if self.pollers.load(Relaxed) & poller == 0 {
             self.pollers.fetch_or(poller, Relaxed);
         }
-        driver::poll_in_vain(self.drivers().map(Arc::as_ref), || self.queue.is_empty());
+        driver::poll_in_vain(self.drivers().map(Arc::as_ref), &self.queue);
         Ok(())
     }
 
