@@ -5,11 +5,13 @@
 //! check tries the likely value and otherwise solves for it: the packet is good only if those 16
 //! bits explain the whole difference.
 
-use crc32fast::Hasher;
+use rxe_crc::Crc;
+use rxe_crc::field::{ONE, multiply, shift};
 
 use crate::counters::Counter;
 pub use crate::envelope::{Envelope, IpFields};
 use crate::link::Batch;
+use crate::memory::{Fault, Span};
 use crate::wire::{BTH_LEN, ICRC_LEN, MAX_PACKET_LEN};
 
 /// The BTH byte that holds the congestion bits.
@@ -17,12 +19,15 @@ const BTH_MASKED_BYTE: usize = 4;
 /// The bytes from the start of the IPv4 Identification to the end of the UDP header.
 const ID_TO_BTH: usize = 16 + 8;
 
+const _: () = assert!(MAX_PACKET_LEN <= rxe_crc::MAX_LEN);
+
 /// The part of the ICRC that packets with one envelope and length share.
 #[derive(Clone, Copy, Debug)]
 pub struct Icrc {
     /// The CRC up to the BTH, with an Identification of 0.
     prefix: u32,
     ipv4: bool,
+    crc: Crc,
 }
 
 impl Icrc {
@@ -37,7 +42,8 @@ impl Icrc {
         let checksum_or_flow_label = if ipv4 { 10..12 } else { 1..4 };
         headers[checksum_or_flow_label].fill(0xff);
         headers[len - 2..].fill(0xff);
-        Self { prefix: crc32fast::hash(&bytes[..8 + len]), ipv4 }
+        let crc = Crc::fastest();
+        Self { prefix: crc.extend(0, &bytes[..8 + len]), ipv4, crc }
     }
 
     /// Writes the ICRC to the last four bytes of `packet`, which will travel with that IPv4
@@ -50,6 +56,21 @@ impl Icrc {
     pub fn seal(&self, ipv4_id: u16, packet: &mut [u8]) {
         let (body, icrc) = packet.split_at_mut(packet.len() - ICRC_LEN);
         icrc.copy_from_slice(&self.compute(ipv4_id, body).to_le_bytes());
+    }
+
+    /// Like [`seal`](Self::seal), for a packet that has its headers and gets its `payload` in the
+    /// same pass.
+    #[inline(always)]
+    pub(crate) fn fill_and_seal(
+        &self,
+        ipv4_id: u16,
+        packet: &mut [u8],
+        payload: Span<'_>,
+    ) -> Result<(), Fault> {
+        let (body, icrc) = packet.split_at_mut(packet.len() - ICRC_LEN);
+        let crc = payload.read_with_crc(body, self.crc, self.before(ipv4_id, body))?;
+        icrc.copy_from_slice(&crc.to_le_bytes());
+        Ok(())
     }
 
     /// Checks `packet`, and returns the IPv4 Identification that it travelled with. A
@@ -74,75 +95,89 @@ impl Icrc {
 
     #[inline(always)]
     fn compute(&self, ipv4_id: u16, body: &[u8]) -> u32 {
+        self.crc.extend(self.before(ipv4_id, body), body)
+    }
+
+    /// The CRC up to the BTH that starts `body`.
+    #[inline(always)]
+    fn before(&self, ipv4_id: u16, body: &[u8]) -> u32 {
         let [high, low] = if self.ipv4 { ipv4_id.to_be_bytes() } else { [0, 0] };
         let id = ID_HIGH[usize::from(high)] ^ ID_LOW[usize::from(low)];
         // Starting from a register that makes up for the masked byte lets the whole packet go
         // through the CRC in one piece, as it is.
         let mask = BEFORE_BTH[usize::from(!body[BTH_MASKED_BYTE])];
-        let mut hasher = Hasher::new_with_initial(self.prefix ^ id ^ mask);
-        hasher.update(body);
-        hasher.finalize()
+        self.prefix ^ id ^ mask
     }
 }
 
 /// Checks each packet of a batch, and yields it with its IPv4 Identification or says why not.
-pub fn verify_batch<'a>(
-    batch: Batch<'a>,
-) -> impl Iterator<Item = Result<(&'a [u8], u16), Counter>> {
+#[inline]
+pub fn verify_batch(batch: Batch<'_>) -> Verifier<'_> {
     let envelope = Envelope::from(&batch);
-    let segment_len = batch.segment_len.min(batch.bytes.len());
-    let full = Icrc::new(&envelope, segment_len);
-    let empty = batch.bytes.is_empty().then_some(Err(Counter::Truncated));
+    let segment_len = batch.segment_len.min(batch.bytes.len()).max(1);
+    let icrc = Icrc::new(&envelope, segment_len);
     // Segmentation numbers a batch's packets 0, 1, 2 and so on.
-    let mut likely_id = 0;
-    let packets = batch.bytes.chunks(segment_len.max(1)).map(move |packet| {
-        let icrc =
-            if packet.len() == segment_len { full } else { Icrc::new(&envelope, packet.len()) };
-        let id = icrc.verify(likely_id, packet);
-        likely_id = id.unwrap_or(likely_id).wrapping_add(1);
-        Ok((packet, id?))
-    });
-    empty.into_iter().chain(packets)
+    Verifier { rest: Some(batch.bytes), segment_len, envelope, icrc, likely_id: 0 }
 }
 
-// The rest is arithmetic on polynomials modulo the CRC's, bit-reflected as in its register: a zero
-// bit through the register multiplies it by x.
-
-const POLYNOMIAL: u32 = 0xedb8_8320;
-const ONE: u32 = 1 << 31;
-
-const fn times_x(value: u32) -> u32 {
-    (value >> 1) ^ ((value & 1) * POLYNOMIAL)
+/// The packets of a batch that have not been checked yet.
+pub struct Verifier<'a> {
+    /// `None` at the end: an empty datagram is a packet too.
+    rest: Option<&'a [u8]>,
+    segment_len: usize,
+    envelope: Envelope,
+    icrc: Icrc,
+    likely_id: u16,
 }
 
-const fn over_x(value: u32) -> u32 {
-    let carry = value >> 31;
-    (value ^ (carry * POLYNOMIAL)) << 1 | carry
-}
-
-const fn multiply(mut a: u32, mut b: u32) -> u32 {
-    let mut product = 0;
-    while b != 0 {
-        product ^= (b >> 31) * a;
-        (a, b) = (times_x(a), b << 1);
+impl<'a> Verifier<'a> {
+    /// Those that are left, for a look at their headers.
+    #[inline]
+    pub(crate) fn unverified(&self) -> impl Iterator<Item = &'a [u8]> {
+        self.rest.unwrap_or_default().chunks(self.segment_len)
     }
-    product
+
+    /// Moves past the next packet if it is good and `accept` then takes it.
+    #[inline(always)]
+    pub(crate) fn take_if(&mut self, accept: impl FnOnce(&[u8]) -> bool) -> bool {
+        match self.peek() {
+            Some((packet, Ok(id))) if accept(packet) => self.pass(packet, id),
+            _ => return false,
+        }
+        true
+    }
+
+    #[inline(always)]
+    fn peek(&self) -> Option<(&'a [u8], Result<u16, Counter>)> {
+        let rest = self.rest?;
+        let (packet, icrc) = match rest.get(..self.segment_len) {
+            Some(packet) => (packet, self.icrc),
+            None => (rest, Icrc::new(&self.envelope, rest.len())),
+        };
+        Some((packet, icrc.verify(self.likely_id, packet)))
+    }
+
+    #[inline(always)]
+    fn pass(&mut self, packet: &[u8], id: u16) {
+        self.rest = self.rest.map(|rest| &rest[packet.len()..]).filter(|rest| !rest.is_empty());
+        self.likely_id = id.wrapping_add(1);
+    }
 }
 
-/// What the register is multiplied by as `bytes` bytes go through it, or with a negative count
-/// are taken back.
-const fn shift(bytes: isize) -> u32 {
-    let (mut factor, mut bits) = (ONE, 0);
-    while bits < 8 * bytes.abs() {
-        factor = if bytes > 0 { times_x(factor) } else { over_x(factor) };
-        bits += 1;
+impl<'a> Iterator for Verifier<'a> {
+    type Item = Result<(&'a [u8], u16), Counter>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Self::Item> {
+        let (packet, id) = self.peek()?;
+        self.pass(packet, id.unwrap_or(self.likely_id));
+        Some(id.map(|id| (packet, id)))
     }
-    factor
 }
 
 /// What each value of a byte amounts to in the register, `distance` bytes from the byte's start.
 const fn effects(distance: isize) -> [u32; 256] {
-    let factor = shift(distance);
+    let factor = shift(ONE, distance);
     let (mut table, mut byte) = ([0; 256], 0);
     while byte < table.len() {
         table[byte] = multiply(factor, byte as u32);
@@ -153,7 +188,7 @@ const fn effects(distance: isize) -> [u32; 256] {
 
 /// The factors that undo 0, `step`, 2 * `step` and so on bytes.
 const fn rewinds<const N: usize>(step: isize) -> [u32; N] {
-    let factor = shift(-step);
+    let factor = shift(ONE, -step);
     let (mut table, mut n) = ([ONE; N], 1);
     while n < N {
         table[n] = multiply(table[n - 1], factor);

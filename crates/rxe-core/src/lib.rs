@@ -29,6 +29,7 @@ mod mtu;
 mod numbers;
 mod psn;
 mod reorder;
+mod sequel;
 mod sync;
 mod time;
 mod timer;

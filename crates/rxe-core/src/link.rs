@@ -4,6 +4,7 @@ use std::num::NonZeroU32;
 
 use serde::{Deserialize, Serialize};
 
+use crate::icrc::Icrc;
 use crate::{Gid, Slot};
 
 /// The UDP port that RoCEv2 packets are sent to.
@@ -48,37 +49,40 @@ pub trait Link {
         write: impl FnOnce(&mut [u8]) -> bool,
     ) -> Result<(), SendError>;
 
-    /// Queues up to `count` packets of one length, as [`send`](Self::send) would in turn, and
-    /// returns how many. It stops at the first that is refused or abandoned.
+    /// Queues the packets of `run`, as [`send`](Self::send) would in turn. It stops at the first
+    /// that is refused or abandoned, and leaves that in the run.
     #[inline]
-    fn send_run(
-        &mut self,
-        flow: &Flow,
-        len: usize,
-        count: usize,
-        write: impl FnMut(&mut [u8]) -> bool,
-    ) -> usize {
-        send_singly(self, flow, len, count, write)
+    fn send_run(&mut self, flow: &Flow, run: &mut impl Run) {
+        send_singly(self, flow, run);
+    }
+}
+
+/// Packets of one length that are still to be written. A link has each written into its own
+/// buffer, with an ICRC if it needs one.
+pub trait Run {
+    /// How many packets are left.
+    fn packets(&self) -> usize;
+
+    /// The length of each, from the BTH to the ICRC inclusive.
+    fn packet_len(&self) -> usize;
+
+    /// Writes all of the next packet but its ICRC. `false` abandons it.
+    fn write_next(&mut self, packet: &mut [u8]) -> bool;
+
+    /// [`write_next`](Self::write_next) and then [`Icrc::seal`], in one pass if it can.
+    fn seal_next(&mut self, packet: &mut [u8], icrc: &Icrc, ipv4_id: u16) -> bool {
+        self.write_next(packet).then(|| icrc.seal(ipv4_id, packet)).is_some()
     }
 }
 
 /// [`Link::send_run`] for a link that knows no quicker way.
-pub fn send_singly(
-    link: &mut (impl Link + ?Sized),
-    flow: &Flow,
-    len: usize,
-    count: usize,
-    mut write: impl FnMut(&mut [u8]) -> bool,
-) -> usize {
-    let mut send = || {
-        let mut whole = true;
-        let taken = link.send(flow, len, |packet| {
-            whole = write(packet);
-            whole
-        });
-        taken.is_ok() && whole
-    };
-    (0..count).take_while(|_| send()).count()
+pub fn send_singly(link: &mut (impl Link + ?Sized), flow: &Flow, run: &mut impl Run) {
+    for left in (0..run.packets()).rev() {
+        _ = link.send(flow, run.packet_len(), |packet| run.write_next(packet));
+        if run.packets() > left {
+            return;
+        }
+    }
 }
 
 /// Why a link took no packet.

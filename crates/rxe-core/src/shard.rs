@@ -17,6 +17,7 @@ use crate::qp::{
     Arrival, Attributes, Changes, Env, ModifyError, Qp, QpConfig, QpHandle, QpKind, State, XrcQueue,
 };
 use crate::queue::{Doorbell, SizeError};
+use crate::sequel::Sequel;
 use crate::timer::Timers;
 use crate::wire::{Extra, Opcode, Operation, Packet};
 use crate::{Gid, Mtu, Qpn, Slot, Srqn, Time, icrc, limits};
@@ -97,13 +98,19 @@ impl Shard {
     pub fn receive(&mut self, batch: Batch<'_>, now: Time) -> bool {
         self.env.advance(now);
         let (route, mut one_sided) = (batch.route, false);
-        for verified in icrc::verify_batch(batch) {
+        let mut packets = icrc::verify_batch(batch);
+        while let Some(verified) = packets.next() {
             let handled = verified.and_then(|(bytes, ipv4_id)| {
                 let packet = Packet::parse(bytes)?;
                 one_sided |= ends_unannounced(packet.headers.opcode);
                 self.env.counters.count(Counter::PacketsReceived);
                 self.env.counters.add(Counter::BytesReceived, packet.payload.len() as u64);
-                self.dispatch(&Arrival { packet, route: &route, ipv4_id })
+                let arrival = Arrival { packet, route: &route, ipv4_id };
+                self.dispatch(&arrival)?;
+                if let Some(sequel) = Sequel::of(&arrival.packet, &mut packets) {
+                    self.deliver_sequel(sequel);
+                }
+                Ok(())
             });
             if let Err(reason) = handled {
                 self.env.counters.count(reason);
@@ -131,6 +138,17 @@ impl Shard {
         qp.receive(arrival, &mut self.env)?;
         schedule(qp, index, &mut self.ready);
         Ok(())
+    }
+
+    #[inline(never)]
+    fn deliver_sequel(&mut self, sequel: Sequel<'_, '_>) {
+        let (qpn, len) = (sequel.leader.headers.destination, sequel.leader.payload.len());
+        let Some(qp) = self.qps.get_mut(&qpn.index()).filter(|_| qpn.slot() == self.slot) else {
+            return;
+        };
+        let packets = u64::from(qp.receive_sequel(sequel, &self.env).unwrap_or(0));
+        self.env.counters.add(Counter::PacketsReceived, packets);
+        self.env.counters.add(Counter::BytesReceived, packets * len as u64);
     }
 
     #[inline(never)]

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rxe_core::Time;
 use rxe_core::counters::Counter;
-use rxe_core::link::{Batch, Flow, Link, SendError, send_singly};
+use rxe_core::link::{Batch, Flow, Link, Run, SendError, send_singly};
 
 use crate::fault::Injector;
 use crate::{Receiver, Sender, Settings};
@@ -107,16 +107,10 @@ impl Link for Outlet {
     }
 
     #[inline]
-    fn send_run(
-        &mut self,
-        flow: &Flow,
-        len: usize,
-        count: usize,
-        write: impl FnMut(&mut [u8]) -> bool,
-    ) -> usize {
+    fn send_run(&mut self, flow: &Flow, run: &mut impl Run) {
         match self.injector {
-            None => self.sender.send_run(flow, len, count, write),
-            Some(_) => send_singly(self, flow, len, count, write),
+            None => self.sender.send_run(flow, run),
+            Some(_) => send_singly(self, flow, run),
         }
     }
 }

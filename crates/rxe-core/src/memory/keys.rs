@@ -101,6 +101,12 @@ impl KeyTable {
         })
     }
 
+    /// One whole buffer, to be read.
+    #[inline(always)]
+    pub(crate) fn buffer(&self, pd: Pd, sge: &Sge) -> Result<Span<'_>, Denied> {
+        self.region(sge.lkey)?.span(pd, sge.address, sge.length.into(), Access::empty())
+    }
+
     /// Fills `into` from a list, starting `offset` bytes in.
     #[inline(always)]
     pub(crate) fn gather(

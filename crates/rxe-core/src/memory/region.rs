@@ -9,6 +9,8 @@ use std::ptr;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, fence};
 
+use rxe_crc::Crc;
+
 use super::{Access, Denied, Grant, Pd};
 use crate::{Lkey, Rkey};
 
@@ -116,10 +118,16 @@ pub(crate) struct Span<'a> {
 }
 
 impl Span<'_> {
-    /// Its whole pieces of `len` bytes.
     #[inline]
-    pub(crate) fn pieces(self, len: usize) -> impl ExactSizeIterator<Item = Self> {
-        (0..self.len / len).map(move |n| Self { address: self.address + n * len, len, ..self })
+    pub(crate) fn len(self) -> usize {
+        self.len
+    }
+
+    /// Its first `len` bytes and the rest, if it has that many.
+    #[inline]
+    pub(crate) fn split_at(self, len: usize) -> Option<(Self, Self)> {
+        let rest = self.len.checked_sub(len)?;
+        Some((Self { len, ..self }, Self { address: self.address + len, len: rest, ..self }))
     }
 
     /// Copies the first bytes out.
@@ -134,6 +142,23 @@ impl Span<'_> {
                 Ok(())
             }
         }
+    }
+
+    /// Copies all the bytes to the end of `message`, and extends `before` over the whole of that.
+    #[inline(always)]
+    pub(crate) fn read_with_crc(
+        self,
+        message: &mut [u8],
+        crc: Crc,
+        before: u32,
+    ) -> Result<u32, Fault> {
+        let start = message.len().checked_sub(self.len).ok_or(Fault)?;
+        if self.region.mapping.guard.is_some() {
+            return self.read(&mut message[start..]).map(|()| crc.extend(before, message));
+        }
+        let bytes = ptr::slice_from_raw_parts(self.pointer(), self.len);
+        // SAFETY: the bytes are in the region, which stays mapped, and `message` is not.
+        Ok(unsafe { crc.copy_and_extend(before, message, bytes) })
     }
 
     /// Overwrites the first bytes. If they end a message, the last one becomes visible after all

@@ -8,47 +8,39 @@ use crate::completion::{Completion, Status};
 use crate::counters::Counter;
 use crate::failure::Failure;
 use crate::queue::{Entry, Overflow};
-use crate::wire::{Headers, Nak, Operation, Packet, Position, Syndrome};
+use crate::sequel::Sequel;
+use crate::wire::{Nak, Operation, Packet, Syndrome};
 use crate::work::{SendFlags, Work};
 
 impl Requester {
-    /// Handles one response.
-    #[inline(always)]
-    pub(super) fn complete(
+    /// Takes the awaited Middles of a READ, if that is all there is to do: nothing is missing, and an
+    /// earlier response of their batch has seen to the timers. A later one sees to the window.
+    #[inline]
+    pub(super) fn continue_read(
         &mut self,
-        response: &Packet<'_>,
+        mut sequel: Sequel<'_, '_>,
         qp: &Identity,
-        env: &mut Env,
-    ) -> Result<(), Failure> {
-        if self.continue_read(response, qp, env) {
-            Ok(())
-        } else {
-            self.consider(response, qp, env)
-        }
+        env: &Env,
+    ) -> Option<u32> {
+        let (seq, mtu, at) = (self.at.unacked, qp.attributes.mtu, &mut self.at);
+        let wqe = self.queue.queue_head().filter(|wqe| {
+            matches!(wqe.value.request.work, Work::Read { .. })
+                && (sequel.leader.headers.psn + 1, at.executed) == (at.psn(seq), seq)
+                && seq < at.cursor
+                && at.advanced_at == env.now
+                && at.doomed.is_none()
+        })?;
+        let last = wqe.value.piece_end(seq, mtu).min(at.cursor) - 1;
+        let middles = sequel.count((last - seq) as u32);
+        let (offset, len) = wqe.value.bytes(seq, seq + u64::from(middles), mtu);
+        let placed = sequel.place(env.keys.stretch(qp.accessor.pd, wqe.sges(), offset, len)?);
+        at.unacked += u64::from(placed);
+        at.executed = at.unacked;
+        Some(placed)
     }
 
-    /// Takes the awaited Middle of a READ, if that is all there is to do: nothing is missing, and an
-    /// earlier response of its batch has seen to the timers. A later one sees to the window.
-    #[inline(always)]
-    fn continue_read(&mut self, response: &Packet<'_>, qp: &Identity, env: &Env) -> bool {
-        let (at, Headers { opcode, psn, .. }) = (&mut self.at, response.headers);
-        let seq = at.unacked;
-        let taken = (opcode.operation(), opcode.position())
-            == (Operation::ReadResponse, Position::Middle)
-            && (psn, at.executed, at.advanced_at) == (at.psn(seq), seq, env.now)
-            && seq + 1 < at.cursor
-            && at.doomed.is_none()
-            && self.queue.queue_head().is_some_and(|wqe| {
-                seq + 1 < wqe.value.piece_end(seq, qp.attributes.mtu)
-                    && place(wqe, seq, response, qp, env).is_ok()
-            });
-        if taken {
-            (at.unacked, at.executed) = (seq + 1, seq + 1);
-        }
-        taken
-    }
-
-    fn consider(
+    /// Handles one response.
+    pub(super) fn complete(
         &mut self,
         response: &Packet<'_>,
         qp: &Identity,

@@ -5,15 +5,16 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
+use super::middles::Middles;
 use super::{Attributes, QpKind, SharedState};
 use crate::congestion::Peers;
 use crate::counters::{Counter, Counters};
 use crate::event::Observer;
-use crate::link::{Flow, Link, SendError};
+use crate::link::{Flow, Link, Run, SendError};
 use crate::memory::{Accessor, Denied, KeyTable, Pd, Span};
 use crate::queue::{CompletionQueue, ReceiveQueue};
 use crate::reorder::Pool;
-use crate::wire::{Headers, Template};
+use crate::wire::Headers;
 use crate::{Mtu, Qpn, Srqn, Time};
 
 /// How long to leave a link alone that had no room.
@@ -93,8 +94,7 @@ impl Env {
         };
         link.send(flow, headers.packet_len(payload_len as usize), write).map_err(Unsent::Link)?;
         filled.map_err(Unsent::Memory)?;
-        self.counters.count(Counter::PacketsSent);
-        self.counters.add(Counter::BytesSent, payload_len.into());
+        self.count_sent(1, payload_len);
         Ok(())
     }
 
@@ -109,14 +109,18 @@ impl Env {
         source: impl FnOnce(&KeyTable) -> Option<Span<'_>>,
     ) -> u32 {
         let Some(source) = source(&self.keys) else { return 0 };
-        let mtu = qp.attributes.mtu.bytes() as usize;
-        let (mut headers, mut payloads) = (Template::new(first), source.pieces(mtu));
-        let sent = link.send_run(&qp.flow(), first.packet_len(mtu), payloads.len(), |packet| {
-            let payload = &mut headers.encode_next(packet)[..mtu];
-            payloads.next().is_some_and(|bytes| bytes.read(payload).is_ok())
-        });
-        self.counters.add(Counter::PacketsSent, sent as u64);
-        self.counters.add(Counter::BytesSent, (sent * mtu) as u64);
-        sent as u32
+        let mtu = qp.attributes.mtu.bytes();
+        let mut run = Middles::new(first, source, mtu as usize);
+        let packets = run.packets();
+        link.send_run(&qp.flow(), &mut run);
+        let sent = (packets - run.packets()) as u32;
+        self.count_sent(sent, mtu);
+        sent
+    }
+
+    #[inline]
+    pub(super) fn count_sent(&mut self, packets: u32, payload_len: u32) {
+        self.counters.add(Counter::PacketsSent, packets.into());
+        self.counters.add(Counter::BytesSent, u64::from(packets) * u64::from(payload_len));
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::context::{Env, Identity, XrcQueue};
 use crate::completion::{Completion, CompletionKind, Status};
 use crate::failure::Refusal;
+use crate::memory::Span;
 use crate::queue::{CompletionQueue, Overflow, Receive, ReceiveQueue};
 use crate::work;
 
@@ -58,6 +59,12 @@ impl Inbox {
     ) -> Result<(), Refusal> {
         let Receive { pd, sges, .. } = &self.receive;
         env.keys.scatter(*pd, sges, offset, data, last).map_err(Refusal::ReceiveBuffer)
+    }
+
+    /// As many of `len` bytes, from `offset` bytes into the claimed receive, as lie in one buffer.
+    #[inline]
+    pub(super) fn stretch<'a>(&self, offset: u32, len: u32, env: &'a Env) -> Option<Span<'a>> {
+        env.keys.stretch(self.receive.pd, &self.receive.sges, offset, len)
     }
 
     /// A completion for the claimed receive, with the details left to fill in.

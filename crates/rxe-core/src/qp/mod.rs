@@ -7,11 +7,13 @@ mod context;
 mod datagram;
 mod handle;
 mod inbox;
+mod middles;
 mod outgoing;
 mod recovery;
 mod replies;
 mod requester;
 mod responder;
+mod siblings;
 mod slicing;
 mod stopping;
 
@@ -36,6 +38,7 @@ use crate::event::{Event, Observer};
 use crate::link::Link;
 use crate::memory::{Accessor, Pd};
 use crate::queue::{self, CompletionQueue, Doorbell, ReceiveQueue, SizeError};
+use crate::sequel::Sequel;
 use crate::wire::{DEFAULT_PKEY, Operation, Service};
 use crate::work::Sge;
 use crate::{Qpn, Time, limits};
@@ -237,6 +240,22 @@ impl Qp {
             self.fail_receive(failure, env);
         }
         Ok(())
+    }
+
+    /// Takes the packets that continue one which it has just received, and returns how many.
+    #[inline]
+    pub(crate) fn receive_sequel(&mut self, sequel: Sequel<'_, '_>, env: &Env) -> Option<u32> {
+        let (qp, leader) = (&self.identity, sequel.leader);
+        if !qp.kind.service().is_reliable()
+            || self.state() == State::Error
+            || leader.payload.len() != qp.attributes.mtu.bytes() as usize
+        {
+            return None;
+        }
+        match leader.headers.opcode.operation().is_response() {
+            true => self.requester.continue_read(sequel, qp, env),
+            false => self.responder.continue_message(sequel, &self.inbox, qp, env),
+        }
     }
 
     /// Takes one turn at sending, and returns whether another is wanted at once.

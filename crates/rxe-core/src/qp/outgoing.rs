@@ -123,7 +123,7 @@ impl Requester {
     }
 
     #[inline(always)]
-    fn headers(&self, wqe: &Wqe, packets: Range<u64>, qp: &Identity) -> Headers {
+    pub(super) fn headers(&self, wqe: &Wqe, packets: Range<u64>, qp: &Identity) -> Headers {
         let (offset, bytes) = wqe.bytes(packets.start, packets.end, packet_size(qp));
         let position = match wqe.sliced {
             true => Position::Only,

@@ -134,7 +134,8 @@ impl Requester {
             let Some(wqe) = self.queue.get(entry) else { break };
             let mut end = wqe.value.piece_end(seq, mtu);
             let (_, mut bytes) = wqe.value.bytes(seq, end, mtu);
-            budget = budget.saturating_sub(bytes.max(2 * PACKET_OVERHEAD));
+            let cost = bytes.max(2 * PACKET_OVERHEAD);
+            budget = budget.saturating_sub(cost);
             let stop = self.recovery.stops_after(|| wqe.value.claims_receive(seq));
             let pauses = budget == 0 || end == wqe.value.end;
             let asks = stop || pauses && !self.streams_on(wqe.value, end, charge + bytes, qp, env);
@@ -170,6 +171,10 @@ impl Requester {
             self.at.sent = self.at.sent.max(end);
             if stop {
                 self.recovery.wait_for(seq);
+            } else if pushes && wqe.value.end - wqe.value.first == 1 {
+                let siblings = self.emit_siblings(budget / cost, qp, env, link);
+                charge += siblings * (bytes + PACKET_OVERHEAD);
+                budget -= siblings * cost;
             }
             ready = self.prepare(qp, env);
         }

@@ -11,6 +11,7 @@ use crate::failure::{Failure, Refusal};
 use crate::memory::{Access, Accessor};
 use crate::queue::Overflow;
 use crate::reorder::Reorder;
+use crate::sequel::Sequel;
 use crate::wire::{Extra, Headers, MAX_MESSAGE_LEN, Operation, Packet, Reth};
 use crate::{Order, Psn, Rkey};
 
@@ -92,6 +93,55 @@ impl Responder {
             }
         }
         if self.early.first().is_some() { self.catch_up(inbox, qp, env) } else { Ok(()) }
+    }
+
+    /// Executes the expected packets of a SEND or WRITE, as far as they do nothing but fill memory.
+    #[inline]
+    pub(super) fn continue_message(
+        &mut self,
+        mut sequel: Sequel<'_, '_>,
+        inbox: &Inbox,
+        qp: &Identity,
+        env: &Env,
+    ) -> Option<u32> {
+        let (leader, mtu) = (&sequel.leader.headers, qp.attributes.mtu.bytes());
+        let (operation, position) = (leader.opcode.operation(), leader.opcode.position());
+        if leader.psn + 1 != self.expected
+            || self.gap != Gap::Unreported
+            || self.early.first().is_some()
+            || operation == Operation::Write && !qp.attributes.access.contains(Access::REMOTE_WRITE)
+        {
+            return None;
+        }
+        let (by, _) = resolve(leader, qp, env).ok()?;
+        let remote = |Reth { address, rkey, .. }, offset: u32, length| {
+            let at = Reth { address: address.checked_add(offset.into())?, rkey, length };
+            env.keys.remote(by, at, Access::REMOTE_WRITE).ok()
+        };
+        let mut fitting = |bytes: u32| sequel.count(bytes / mtu) * mtu;
+        let room = match self.message {
+            None if position.starts() => remote(leader.reth, mtu, fitting(MAX_MESSAGE_LEN)),
+            Some(message) if position.starts() || message.operation != operation => None,
+            Some(Message { operation: Operation::Send, received, .. }) => {
+                inbox.stretch(received, fitting(MAX_MESSAGE_LEN - received), env)
+            }
+            // A Middle leaves at least one byte to the Last.
+            Some(Message { target, received, .. }) => {
+                remote(target, received, fitting(target.length - received - 1))
+            }
+            None => None,
+        };
+
+        let placed = sequel.place(room?);
+        if let Some(message) = &mut self.message {
+            message.received += placed * mtu;
+        }
+        let mut headers = Headers { ack_request: false, ..*leader };
+        for _ in 0..placed {
+            (headers.psn, self.expected) = (self.expected, self.expected + 1);
+            self.replies.executed(&headers, false, env.now);
+        }
+        Some(placed)
     }
 
     /// Executes the requests that were waiting for a gap to close.

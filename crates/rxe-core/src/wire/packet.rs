@@ -280,7 +280,7 @@ pub(crate) struct Template {
 }
 
 impl Template {
-    /// Takes the first packet's headers, which do not ask for an acknowledgement.
+    /// Takes the first packet's headers. No packet of the run asks for an acknowledgement.
     #[inline]
     pub(crate) fn new(first: &Headers) -> Self {
         let mut packet = [0; 32 + ICRC_LEN];
@@ -290,17 +290,42 @@ impl Template {
         Self { bytes, len: first.opcode.headers_len(), psn: first.psn, reth }
     }
 
-    /// Writes the next packet's headers to `out`, and returns what follows them.
+    /// Writes the current packet's headers to `out`, and returns what follows them.
     #[inline]
-    pub(crate) fn encode_next<'a>(&mut self, out: &'a mut [u8]) -> &'a mut [u8] {
+    pub(crate) fn encode<'a>(&self, out: &'a mut [u8]) -> &'a mut [u8] {
         Writer(out).put(self.bytes);
         Writer(&mut out[BTH_LEN - 4..]).u32(self.psn.get());
-        self.psn += 1;
-        if let Some(reth) = &mut self.reth {
+        if let Some(reth) = &self.reth {
             Writer(&mut out[self.len - RETH_LEN..]).u64(reth.address);
-            reth.address = reth.address.wrapping_add(reth.length.into());
         }
         &mut out[self.len..]
+    }
+
+    /// Whether `packet` starts with the current packet's headers.
+    #[inline(always)]
+    pub(crate) fn matches(&self, packet: &[u8]) -> bool {
+        let word = |bytes: &[u8], at: usize| Reader(&bytes[at..]).u32();
+        let same = |at| word(packet, at) == word(&self.bytes, at);
+        let reth_at = self.len - self.reth.map_or(0, |_| RETH_LEN);
+        packet.len() >= self.len
+            && same(0)
+            && same(4)
+            && word(packet, BTH_LEN - 4) == Ok(self.psn.get())
+            && (reth_at == BTH_LEN || same(BTH_LEN))
+            && self.reth.is_none_or(|reth| {
+                Reader(&packet[reth_at..]).u64() == Ok(reth.address)
+                    && same(reth_at + 8)
+                    && same(reth_at + 12)
+            })
+    }
+
+    /// Moves on to the next packet.
+    #[inline]
+    pub(crate) fn advance(&mut self) {
+        self.psn += 1;
+        if let Some(reth) = &mut self.reth {
+            reth.address = reth.address.wrapping_add(reth.length.into());
+        }
     }
 }
 

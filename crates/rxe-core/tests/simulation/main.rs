@@ -20,6 +20,7 @@ mod refusals;
 mod requests;
 mod resending;
 mod seeds;
+mod sequels;
 mod states;
 mod streams;
 

@@ -42,6 +42,34 @@ fn a_write_behind_another_is_sliced_and_lands_whole() {
 }
 
 #[test]
+fn each_short_write_of_a_stream_keeps_its_own_length_address_and_immediate_data() {
+    let (mut world, a, b) = warm(DEEP);
+    let data = a.memory.scribble(0, 64);
+    let lens = [64, 64, 64, 7, 7, 7, 0, 0, 64, 64, 64, 64];
+    b.expect(0, 0);
+    for (n, len) in lens.into_iter().enumerate() {
+        let immediate = (n == 10).then_some(7);
+        a.post(n as u64, Work::Write { remote: b.memory.remote(1000 * n), immediate }, len);
+    }
+    assert!(requests(&mut world).iter().all(|headers| headers.ack_request));
+    assert_eq!((a.sent(), b.received()), (all(12, Success), all(1, Success)));
+    for (n, len) in lens.into_iter().enumerate() {
+        assert_eq!(b.memory.read(1000 * n, len), data[..len]);
+    }
+}
+
+#[test]
+fn a_short_write_with_a_bad_buffer_fails_in_its_place_in_the_stream() {
+    let (mut world, a, b) = warm(DEEP);
+    for id in 0..4 {
+        let offset = if id == 2 { DEEP.memory - 63 } else { 0 };
+        a.submit(request(id, write(b.memory.remote(0))), &[a.memory.sge(offset, 64)]);
+    }
+    assert_eq!(requests(&mut world).len(), 2);
+    assert_eq!(a.sent(), [(0, Success), (1, Success), (2, LocalProtection), (3, Flushed)]);
+}
+
+#[test]
 fn a_write_with_immediate_data_or_without_acknowledgements_is_never_sliced() {
     for (kind, immediate) in [(QpKind::Rc, Some(7)), (QpKind::Uc, None)] {
         let (mut world, a, b) = warm(Spec { kind, ..DEEP });

@@ -33,12 +33,6 @@ impl Span {
             && filled == self.segment_len * usize::from(self.packets)
     }
 
-    /// How many more packets of its own length may follow, if the last one had that length.
-    #[inline]
-    pub fn room(&self, max_packets: u16) -> usize {
-        (MAX_LEN / self.segment_len).min(max_packets.into()).saturating_sub(self.packets.into())
-    }
-
     #[inline]
     pub fn push(&mut self, len: usize) {
         self.end += len;

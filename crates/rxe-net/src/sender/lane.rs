@@ -101,7 +101,7 @@ impl Lane {
         } else if batch.packets > 1 && may_concern_segmentation(error) {
             let errors = ledger.errors;
             for packet in batch.split() {
-                self.socket.seal(0, &mut buffer[packet.range()]);
+                self.socket.icrc(packet.segment_len).seal(0, &mut buffer[packet.range()]);
                 self.transmit(&[packet], buffer, ledger);
             }
             if ledger.errors == errors {

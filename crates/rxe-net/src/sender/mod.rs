@@ -10,7 +10,7 @@ mod socket;
 #[cfg(test)]
 mod tests;
 
-use rxe_core::link::{Flow, Link, SendError, send_singly};
+use rxe_core::link::{Flow, Link, Run, SendError};
 
 use self::batch::Span;
 use self::lane::Ledger;
@@ -150,41 +150,42 @@ impl Link for Sender {
             self.ledger.errors += 1;
             return Ok(());
         };
-        self.pool[place].socket.seal(position, packet);
-        match self.batches.last_mut() {
-            Some(batch) if position > 0 => batch.push(len),
-            _ => self.batches.push(Span::lone(place, start, len)),
-        }
+        self.pool[place].socket.icrc(len).seal(position, packet);
+        commit(&mut self.batches, Span::lone(place, start, len), position);
         Ok(())
     }
 
     /// Only the first packet of each batch needs to be admitted and found a place.
     #[inline]
-    fn send_run(
-        &mut self,
-        flow: &Flow,
-        len: usize,
-        count: usize,
-        mut write: impl FnMut(&mut [u8]) -> bool,
-    ) -> usize {
-        let mut sent = 0;
-        while sent < count && send_singly(self, flow, len, 1, &mut write) == 1 {
-            sent += 1;
-            let Some(batch) = self.batches.last_mut().filter(|batch| batch.segment_len == len)
-            else {
-                continue;
-            };
-            let socket = &mut self.pool[batch.socket].socket;
-            let room = batch.room(socket.max_segments).min(count - sent);
-            for packet in self.arena[batch.end..].chunks_exact_mut(len).take(room) {
-                if !write(packet) {
-                    return sent;
+    fn send_run(&mut self, flow: &Flow, run: &mut impl Run) {
+        let len = run.packet_len();
+        while run.packets() > 0 {
+            let Ok(Some(place)) = self.admit(flow, len) else { return };
+            let Ok((start, position)) = self.reserve(place, len) else { return };
+            let socket = &mut self.pool[place].socket;
+            let icrc = socket.icrc(len);
+            if !run.seal_next(&mut self.arena[start..start + len], &icrc, position) {
+                return;
+            }
+            let max_packets = socket.max_segments;
+            let batch = commit(&mut self.batches, Span::lone(place, start, len), position);
+            while batch.accepts(len, max_packets) && run.packets() > 0 {
+                if !run.seal_next(&mut self.arena[batch.end..][..len], &icrc, batch.packets) {
+                    return;
                 }
-                socket.seal(batch.packets, packet);
                 batch.push(len);
-                sent += 1;
             }
         }
-        sent
     }
+}
+
+/// Adds a packet to `batches` at the `position` that it was given, and returns its batch.
+#[inline]
+fn commit(batches: &mut Vec<Span>, packet: Span, position: u16) -> &mut Span {
+    match batches.last_mut() {
+        Some(batch) if position > 0 => batch.push(packet.segment_len),
+        _ => batches.push(packet),
+    }
+    let last = batches.len() - 1;
+    &mut batches[last]
 }

@@ -73,17 +73,16 @@ impl FlowSocket {
         Ok(flow)
     }
 
-    /// Adds the ICRC to a packet at `position` in its batch, which will be its IPv4 identification.
+    /// What seals packets of `len` bytes. A packet's position in its batch is its IPv4 identification.
     #[inline]
-    pub fn seal(&mut self, position: u16, packet: &mut [u8]) {
-        let len = packet.len();
+    pub fn icrc(&mut self, len: usize) -> Icrc {
         if self.icrcs[0].0 != len {
             self.icrcs.swap(0, 1);
             if self.icrcs[0].0 != len {
                 self.icrcs[0] = (len, Icrc::new(&self.envelope, len));
             }
         }
-        self.icrcs[0].1.seal(position, packet);
+        self.icrcs[0].1
     }
 
     /// Sends the first few `messages` and tells how many. An error concerns the first.

@@ -142,13 +142,32 @@ fn a_path_that_shrinks_refuses_long_packets_and_never_fragments() {
     assert!(bench.socket().max_segments > 1);
 }
 
+/// Twenty numbered packets, of which the eleventh cannot be written.
+struct Countdown(u8);
+
+impl Run for Countdown {
+    fn packets(&self) -> usize {
+        20 - usize::from(self.0)
+    }
+
+    fn packet_len(&self) -> usize {
+        100
+    }
+
+    fn write_next(&mut self, packet: &mut [u8]) -> bool {
+        packet.fill(self.0);
+        let whole = self.0 < 10;
+        self.0 += u8::from(whole);
+        whole
+    }
+}
+
 #[test]
 fn a_run_fills_its_batches_and_stops_at_an_abandoned_packet() {
-    let mut bench = Bench::new("127.0.0.1");
+    let (mut bench, mut run) = (Bench::new("127.0.0.1"), Countdown(0));
     bench.socket().max_segments = 4;
-    let mut numbers = 0..10;
-    let write = |packet: &mut [u8]| numbers.next().map(|number| packet.fill(number)).is_some();
-    assert_eq!(bench.sender.send_run(&bench.flow, 100, 20, write), 10);
+    bench.sender.send_run(&bench.flow, &mut run);
     bench.sender.flush();
+    assert_eq!(run.packets(), 10);
     (0..10).for_each(|number| assert_eq!(bench.receive(), (number, u16::from(number % 4))));
 }

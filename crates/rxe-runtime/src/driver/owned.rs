@@ -7,7 +7,7 @@ use std::time::Duration;
 use rxe_control::stats::StatsWriter;
 use rxe_core::Time;
 use rxe_core::driving::Pass;
-use rxe_core::link::{Batch, Flow, Link, SendError};
+use rxe_core::link::{Batch, Flow, Link, Run, SendError};
 use rxe_core::shard::Shard;
 use rxe_net::DataPath;
 
@@ -150,13 +150,9 @@ impl Link for Wire {
     }
 
     #[inline]
-    fn send_run(
-        &mut self,
-        flow: &Flow,
-        len: usize,
-        count: usize,
-        write: impl FnMut(&mut [u8]) -> bool,
-    ) -> usize {
-        self.0.as_mut().map_or(count, |path| path.link().send_run(flow, len, count, write))
+    fn send_run(&mut self, flow: &Flow, run: &mut impl Run) {
+        if let Some(path) = &mut self.0 {
+            path.link().send_run(flow, run);
+        }
     }
 }

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use rxe_core::cm::{self, Device, Manager};
+use rxe_core::link::Batch;
 use rxe_core::shard::{Shard, ShardConfig};
 use rxe_core::wire::{Deth, Headers, Opcode, Operation, Packet, Service};
 use rxe_core::{Gid, Mtu, Psn, Qpn, Slot, Time, icrc};
@@ -96,8 +97,10 @@ impl Host {
 
     /// Steers a packet by its queue pair number, as the kernel does.
     fn receive(&mut self, datagram: Datagram, now: Time) {
-        if datagram.bytes.get(5..8) != Some(&[0, 0, 1]) {
-            self.shard.receive(datagram.batch(), now);
+        if !is_for_manager(&datagram) {
+            let segment_len = datagram.bytes.len();
+            let batch = self.coalesce(datagram);
+            self.shard.receive(Batch { segment_len, ..batch.batch() }, now);
             return;
         }
         let (route, device) = (datagram.route, self.device());
@@ -108,6 +111,21 @@ impl Host {
         }
     }
 
+    /// Appends the packets behind `first` that the kernel could deliver in one batch with it.
+    fn coalesce(&mut self, mut first: Datagram) -> Datagram {
+        let len = first.bytes.len();
+        while let Some(next) = self.socket.front()
+            && next.route == first.route
+            && !is_for_manager(next)
+            && (1..=len).contains(&next.bytes.len())
+            && first.bytes.len().is_multiple_of(len)
+        {
+            first.bytes.extend(&next.bytes);
+            self.socket.pop_front();
+        }
+        first
+    }
+
     pub(super) fn next_turn(&self) -> Time {
         if self.shard.is_ready() || !self.socket.is_empty() {
             return self.asleep_until;
@@ -115,6 +133,10 @@ impl Host {
         let manager = self.manager.poll_timeout().unwrap_or(Time::NEVER);
         self.shard.deadline().min(manager).max(self.asleep_until)
     }
+}
+
+fn is_for_manager(datagram: &Datagram) -> bool {
+    datagram.bytes.get(5..8) == Some(&[0, 0, 1])
 }
 
 /// A packet's bytes, with room for the ICRC.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use rxe_core::icrc::{Envelope, Icrc};
-use rxe_core::link::{Batch, Flow, Link, ROCE_PORT, Route, SendError};
+use rxe_core::link::{Batch, Flow, Link, ROCE_PORT, Route, Run, SendError};
 use rxe_core::wire::{Headers, Operation, Packet};
 use rxe_core::{Gid, Time};
 
@@ -191,5 +191,22 @@ impl Link for Network {
             self.launch(flow.route, bytes);
         }
         Ok(())
+    }
+
+    /// Has each packet sealed as it is written, as a socket's link does.
+    fn send_run(&mut self, flow: &Flow, run: &mut impl Run) {
+        let empty = Datagram { route: flow.route, bytes: Vec::new() };
+        let icrc = Icrc::new(&Envelope::from(&empty.batch()), run.packet_len());
+        for id in 0..run.packets() as u16 {
+            let mut whole = false;
+            _ = self.send(flow, run.packet_len(), |packet| {
+                whole = run.seal_next(packet, &icrc, id);
+                assert!(!whole || icrc.verify(id, packet) == Ok(id));
+                whole
+            });
+            if !whole {
+                return;
+            }
+        }
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rxe_core::counters::Counter;
-use rxe_core::link::Route;
+use rxe_core::link::{Batch, Route};
 use rxe_core::qp::Attributes;
 use rxe_core::wire::{Aeth, AtomicEth, Deth, Headers, Opcode, Reth, Syndrome};
 use rxe_core::{Psn, Qpn};
@@ -67,6 +67,20 @@ impl Script {
         damage(&mut datagram.bytes);
         let now = self.world.now();
         self.world.hosts[0].shard.receive(datagram.batch(), now);
+    }
+
+    /// Hands the engine packets of one length in one batch, with a bit of the `damaged` one flipped.
+    pub fn inject_batch(&mut self, packets: &[Vec<u8>], damaged: Option<usize>) {
+        let seal =
+            |(id, bytes): (u16, &Vec<u8>)| Datagram::seal(self.route, id, bytes.clone()).bytes;
+        let segment_len = packets[0].len();
+        let mut all =
+            Datagram { route: self.route, bytes: (0..).zip(packets).flat_map(seal).collect() };
+        if let Some(damaged) = damaged {
+            all.bytes[damaged * segment_len + segment_len / 2] ^= 1;
+        }
+        let now = self.world.now();
+        self.world.hosts[0].shard.receive(Batch { segment_len, ..all.batch() }, now);
     }
 
     pub fn inject_bytes(&mut self, bytes: Vec<u8>) {

@@ -1,0 +1,60 @@
+//! The bulk of a long message, as it leaves: packets that differ only in their place.
+
+use crate::icrc::Icrc;
+use crate::link::Run;
+use crate::memory::{Fault, Span};
+use crate::wire::{Headers, Template};
+
+/// A [`Run`] whose payloads lie end to end in registered memory.
+pub(super) struct Middles<'a> {
+    headers: Template,
+    payloads: Span<'a>,
+    payload_len: usize,
+    packet_len: usize,
+    packets: usize,
+}
+
+impl<'a> Middles<'a> {
+    /// A packet like `first` for each whole `payload_len` bytes of `payloads`.
+    #[inline]
+    pub(super) fn new(first: &Headers, payloads: Span<'a>, payload_len: usize) -> Self {
+        let (packet_len, packets) = (first.packet_len(payload_len), payloads.len() / payload_len);
+        Self { headers: Template::new(first), payloads, payload_len, packet_len, packets }
+    }
+
+    #[inline(always)]
+    fn take(&mut self, write: impl FnOnce(&Template, Span<'_>) -> Result<(), Fault>) -> bool {
+        let Some((payload, rest)) = self.payloads.split_at(self.payload_len) else { return false };
+        if write(&self.headers, payload).is_err() {
+            return false;
+        }
+        self.headers.advance();
+        (self.payloads, self.packets) = (rest, self.packets - 1);
+        true
+    }
+}
+
+impl Run for Middles<'_> {
+    #[inline]
+    fn packets(&self) -> usize {
+        self.packets
+    }
+
+    #[inline]
+    fn packet_len(&self) -> usize {
+        self.packet_len
+    }
+
+    #[inline]
+    fn write_next(&mut self, packet: &mut [u8]) -> bool {
+        self.take(|headers, payload| payload.read(&mut headers.encode(packet)[..payload.len()]))
+    }
+
+    #[inline(always)]
+    fn seal_next(&mut self, packet: &mut [u8], icrc: &Icrc, ipv4_id: u16) -> bool {
+        self.take(|headers, payload| {
+            headers.encode(packet);
+            icrc.fill_and_seal(ipv4_id, packet, payload)
+        })
+    }
+}

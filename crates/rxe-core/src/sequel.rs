@@ -1,0 +1,67 @@
+//! The bulk of a long message, as it arrives: packets that only continue the one before them.
+//!
+//! That one has been through every check of its queue pair. Those that follow it in its batch with
+//! the same headers, but for their place, need only their ICRCs checked and their payloads placed.
+//! Whatever is in any way different is left in the batch, to be handled like any other packet.
+
+use crate::icrc::Verifier;
+use crate::memory::Span;
+use crate::wire::{Extra, Headers, Operation, Packet, Position, Template};
+
+/// The shortest payload for which the attempt pays.
+const MIN_PAYLOAD_LEN: usize = 256;
+
+/// What may follow a packet in its batch.
+pub(crate) struct Sequel<'a, 'b> {
+    /// The packet that is continued.
+    pub(crate) leader: &'a Packet<'b>,
+    batch: &'a mut Verifier<'b>,
+    /// How many of the batch's next packets are known to have the right headers.
+    counted: u32,
+}
+
+impl<'a, 'b> Sequel<'a, 'b> {
+    /// Only a Middle can be continued, or the slice of a WRITE.
+    #[inline(always)]
+    pub(crate) fn of(leader: &'a Packet<'b>, batch: &'a mut Verifier<'b>) -> Option<Self> {
+        let Packet { headers: Headers { opcode, reth, .. }, payload } = leader;
+        let continues = payload.len() >= MIN_PAYLOAD_LEN
+            && match (opcode.position(), opcode.operation(), opcode.extra()) {
+                (Position::Middle, ..) => true,
+                (Position::Only, Operation::Write, Extra::None) => {
+                    reth.length as usize == payload.len()
+                }
+                _ => false,
+            };
+        continues.then_some(Self { leader, batch, counted: 0 })
+    }
+
+    /// How many packets have the right headers, up to `most`. They have not been verified.
+    #[inline]
+    pub(crate) fn count(&mut self, most: u32) -> u32 {
+        let mut headers = Template::new(&self.leader.headers);
+        let follows = |packet: &&[u8]| {
+            headers.advance();
+            packet.len() == self.leader.wire_len() && headers.matches(packet)
+        };
+        self.counted =
+            self.batch.unverified().take(most as usize).take_while(follows).count() as u32;
+        self.counted
+    }
+
+    /// Takes the [counted](Self::count) packets while they verify and fit in `room`, and returns how
+    /// many that was.
+    #[inline]
+    pub(crate) fn place(self, mut room: Span<'_>) -> u32 {
+        let Packet { headers: Headers { opcode, .. }, payload } = self.leader;
+        let (start, len, ends) = (opcode.headers_len(), payload.len(), opcode.position().ends());
+        let mut placed = 0;
+        while placed < self.counted
+            && let Some((here, rest)) = room.split_at(len)
+            && self.batch.take_if(|packet| here.write(&packet[start..][..len], ends).is_ok())
+        {
+            (room, placed) = (rest, placed + 1);
+        }
+        placed
+    }
+}
