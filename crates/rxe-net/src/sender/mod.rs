@@ -6,6 +6,7 @@
 mod batch;
 mod lane;
 mod pool;
+mod preset;
 mod socket;
 #[cfg(test)]
 mod tests;

@@ -10,6 +10,7 @@ use rxe_core::icrc::{Envelope, Icrc};
 use rxe_core::link::{Route, SendError};
 use socket2::{Domain, SockAddr, Socket, Type};
 
+use super::preset::Preset;
 use crate::Settings;
 use crate::sys::{self, Message};
 
@@ -26,6 +27,7 @@ pub(super) struct FlowSocket {
     icrcs: [(usize, Icrc); 2],
     /// The most packets in a batch: 1 where segmentation is off or refused.
     pub max_segments: u16,
+    preset: Preset,
     max_len: usize,
     path_mtu: Option<NonZeroU32>,
     measured: Instant,
@@ -65,6 +67,7 @@ impl FlowSocket {
             icrcs: [(0, Icrc::new(&envelope, 0)); 2],
             envelope,
             max_segments: if segments { MAX_SEGMENTS[0] } else { 1 },
+            preset: Preset::default(),
             max_len: usize::MAX,
             path_mtu: None,
             measured: Instant::now(),
@@ -88,10 +91,19 @@ impl FlowSocket {
     /// Sends the first few `messages` and tells how many. An error concerns the first.
     #[inline]
     pub fn send<'a>(
-        &self,
-        messages: impl ExactSizeIterator<Item = Message<'a>>,
+        &mut self,
+        messages: impl ExactSizeIterator<Item = Message<'a>> + Clone,
     ) -> io::Result<usize> {
-        sys::send(&self.socket, &self.destination, messages)
+        let Self { socket, destination, preset, .. } = self;
+        let sent = sys::send(socket, destination, preset.segment_len, messages.clone());
+        match (&sent, messages.clone().next()) {
+            (Ok(_), Some(message)) if messages.len() == 1 => preset.note(message, socket),
+            (Err(_), _) if preset.clear(socket) => {
+                return sys::send(socket, destination, 0, messages);
+            }
+            _ => {}
+        }
+        sent
     }
 
     /// Refuses a packet that the path is known not to carry.

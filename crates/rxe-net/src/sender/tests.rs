@@ -171,3 +171,37 @@ fn a_run_fills_its_batches_and_stops_at_an_abandoned_packet() {
     assert_eq!(run.packets(), 10);
     (0..10).for_each(|number| assert_eq!(bench.receive(), (number, u16::from(number % 4))));
 }
+
+/// Sends `lens` in one flush, and checks that they arrive whole with those identifications.
+fn exchange(bench: &mut Bench, lens: &[usize], ids: &[u16]) {
+    lens.iter().for_each(|&len| bench.send(1, len as u8, len).unwrap());
+    bench.sender.flush();
+    lens.iter().zip(ids).for_each(|(&len, &id)| assert_eq!(bench.receive(), (len as u8, id)));
+}
+
+fn habitual() -> Bench {
+    let mut bench = Bench::new("127.0.0.1");
+    (0..10).for_each(|_| exchange(&mut bench, &[40, 20], &[0, 1]));
+    assert_eq!(
+        sys::option(&bench.socket().socket, libc::SOL_UDP, libc::UDP_SEGMENT).unwrap(),
+        [40]
+    );
+    bench
+}
+
+#[test]
+fn a_socket_that_is_set_to_one_length_still_sends_every_other() {
+    let mut bench = habitual();
+    [20, 40, 200].into_iter().for_each(|len| exchange(&mut bench, &[len], &[0]));
+    exchange(&mut bench, &[20, 20], &[0, 1]);
+    exchange(&mut bench, &[20, 40, 40, 100, 100, 200], &[0, 0, 1, 0, 1, 0]);
+}
+
+#[test]
+fn a_socket_that_is_set_to_one_length_survives_the_loss_of_segmentation() {
+    let mut bench = habitual();
+    sys::set_option(&bench.socket().socket, libc::SOL_SOCKET, libc::SO_NO_CHECK, 1).unwrap();
+    exchange(&mut bench, &[20], &[0]);
+    exchange(&mut bench, &[40, 20], &[0, 0]);
+    assert_eq!(bench.sender.errors(), 0);
+}

@@ -1,4 +1,7 @@
 //! The system calls of the data path that neither `std` nor `socket2` wraps without allocating.
+//!
+//! Those that move packets are made directly. The C library's are cancellation points, which costs
+//! two atomic operations a call.
 
 #![allow(unsafe_code)]
 

@@ -1,5 +1,6 @@
 //! `recvmmsg`, and the control messages that tell what the IP and UDP headers held.
 
+use std::ffi::c_long;
 use std::mem::{self, MaybeUninit};
 use std::net::{IpAddr, Ipv4Addr};
 use std::os::fd::AsRawFd;
@@ -76,12 +77,21 @@ impl Inbox {
             header.msg_controllen = size_of_val(&details.control) as _;
         }
 
-        let (fd, headers) = (socket.as_raw_fd(), headers.as_mut_ptr().cast::<libc::mmsghdr>());
+        let fd = c_long::from(socket.as_raw_fd());
+        let headers = headers.as_mut_ptr().cast::<libc::mmsghdr>();
         // SAFETY: the first `most` headers are filled in, and point to live memory of the sizes
         // that they state.
-        let count = check(unsafe {
-            libc::recvmmsg(fd, headers, most as _, libc::MSG_DONTWAIT as _, ptr::null_mut())
-        })?;
+        let count = unsafe {
+            let flags = libc::MSG_DONTWAIT as c_long;
+            if most == 1 {
+                let len = libc::syscall(libc::SYS_recvmsg, fd, &raw mut (*headers).msg_hdr, flags);
+                (*headers).msg_len = check(len)? as _;
+                1
+            } else {
+                let no_timeout = ptr::null::<libc::timespec>();
+                check(libc::syscall(libc::SYS_recvmmsg, fd, headers, most, flags, no_timeout))?
+            }
+        };
         for index in 0..count {
             // SAFETY: the kernel has completed this header, and each has a buffer of its own.
             each(unsafe { Arrival::read(&*headers.add(index)) });

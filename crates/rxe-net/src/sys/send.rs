@@ -1,5 +1,6 @@
 //! `sendmmsg`, with segmentation offload.
 
+use std::ffi::c_long;
 use std::io;
 use std::mem::{self, MaybeUninit};
 use std::os::fd::AsRawFd;
@@ -10,6 +11,7 @@ use super::{check, control_space};
 
 /// The most messages that one call hands to the kernel.
 pub(crate) const MAX_MESSAGES: usize = 32;
+const NO_FLAGS: c_long = 0;
 
 /// Packets, end to end, that the kernel takes in one piece.
 #[derive(Clone, Copy)]
@@ -20,8 +22,16 @@ pub(crate) struct Message<'a> {
 }
 
 impl Message<'_> {
-    fn is_lone(&self) -> bool {
+    pub fn is_lone(&self) -> bool {
         self.bytes.len() <= self.segment_len
+    }
+
+    /// Whether a socket that cuts at `preset` bytes, or with 0 nowhere, needs telling otherwise.
+    fn differs_from(&self, preset: usize) -> bool {
+        match self.is_lone() {
+            true => preset != 0 && self.bytes.len() > preset,
+            false => self.segment_len != preset,
+        }
     }
 }
 
@@ -35,28 +45,40 @@ struct Segmentation {
 const _: () = assert!(size_of::<Segmentation>() == control_space(size_of::<u16>()));
 
 /// Sends the first few `messages` and tells how many. An error concerns the first.
+///
+/// `preset` is the value of the socket's own `UDP_SEGMENT` option.
 #[inline]
 pub(crate) fn send<'a>(
     socket: &Socket,
     to: &SockAddr,
+    preset: usize,
     messages: impl ExactSizeIterator<Item = Message<'a>>,
 ) -> io::Result<usize> {
     let mut messages = messages.peekable();
     let only_one = messages.len() == 1;
-    match messages.next_if(|message| only_one && message.is_lone()) {
-        Some(lone) => socket.send_to(lone.bytes, to).map(|_| 1),
-        None => send_many(socket, to, messages),
+    match messages.next_if(|message| only_one && !message.differs_from(preset)) {
+        Some(plain) => send_one(socket, to, plain.bytes).map(|_| 1),
+        None => send_many(socket, to, preset, messages),
     }
+}
+
+#[inline]
+fn send_one(socket: &Socket, to: &SockAddr, bytes: &[u8]) -> io::Result<usize> {
+    let (fd, data, len) = (c_long::from(socket.as_raw_fd()), bytes.as_ptr(), bytes.len());
+    let (to, to_len) = (to.as_ptr(), to.len() as usize);
+    // SAFETY: the kernel only reads the bytes and the address, each for its own length.
+    check(unsafe { libc::syscall(libc::SYS_sendto, fd, data, len, NO_FLAGS, to, to_len) })
 }
 
 fn send_many<'a>(
     socket: &Socket,
     to: &SockAddr,
+    preset: usize,
     messages: impl Iterator<Item = Message<'a>>,
 ) -> io::Result<usize> {
     let mut headers = [const { MaybeUninit::<libc::mmsghdr>::uninit() }; MAX_MESSAGES];
     let mut parts = [const { MaybeUninit::<(libc::iovec, Segmentation)>::uninit() }; MAX_MESSAGES];
-    let mut count = 0;
+    let mut count = 0_usize;
     for ((header, parts), message) in headers.iter_mut().zip(&mut parts).zip(messages) {
         // SAFETY: these are C structures of integers and pointers, for which zero is valid.
         let (header, (data, control)) =
@@ -67,16 +89,17 @@ fn send_many<'a>(
         header.msg_namelen = to.len();
         header.msg_iov = data;
         header.msg_iovlen = 1;
-        if !message.is_lone() {
+        if message.differs_from(preset) {
             control.header.cmsg_len = (control_space(0) + size_of::<u16>()) as _;
             control.header.cmsg_level = libc::SOL_UDP;
             control.header.cmsg_type = libc::UDP_SEGMENT;
-            control.segment_len = message.segment_len as u16;
+            control.segment_len = if message.is_lone() { 0 } else { message.segment_len as u16 };
             header.msg_control = (&raw mut *control).cast();
             header.msg_controllen = size_of::<Segmentation>() as _;
         }
         count += 1;
     }
+    let fd = c_long::from(socket.as_raw_fd());
     // SAFETY: the first `count` headers are filled in, and all that they point to outlives the call.
-    check(unsafe { libc::sendmmsg(socket.as_raw_fd(), headers.as_mut_ptr().cast(), count, 0) })
+    check(unsafe { libc::syscall(libc::SYS_sendmmsg, fd, headers.as_mut_ptr(), count, NO_FLAGS) })
 }
