@@ -141,6 +141,7 @@ impl Responder {
             (headers.psn, self.expected) = (self.expected, self.expected + 1);
             self.replies.executed(&headers, false, env.now);
         }
+        self.last_arrival = headers.psn;
         Some(placed)
     }
 
