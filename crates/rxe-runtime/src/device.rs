@@ -46,10 +46,10 @@ pub(crate) struct Tables {
     xrc_queues: HashMap<Srqn, XrcQueue>,
 }
 
-/// The shard for a new thread domain. Shard 0 is left to queue pairs that have none.
+/// The shard for a new thread domain. Other queue pairs take theirs from the bottom.
 pub fn next_thread_shard() -> usize {
     static NEXT: AtomicUsize = AtomicUsize::new(0);
-    1 + NEXT.fetch_add(1, Relaxed) % (MAX_SHARDS - 1)
+    MAX_SHARDS - 1 - NEXT.fetch_add(1, Relaxed) % (MAX_SHARDS - 1)
 }
 
 /// A number that a peer cannot work out from earlier ones.

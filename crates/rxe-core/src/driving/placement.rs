@@ -21,7 +21,7 @@ pub struct Tenancy {
 }
 
 impl Tenancy {
-    /// Settles a queue that has no home yet on the shard of its first queue pair.
+    /// Settles a queue on `shard`, unless it has a home already.
     pub fn adopt(&mut self, shard: usize) {
         self.home.get_or_insert(shard as u8);
     }
@@ -33,7 +33,6 @@ impl Tenancy {
 
     /// The shard for its next queue pair, given how many threads have polled it.
     pub fn next(&mut self, home: usize, pollers: usize, threads: Threads) -> usize {
-        self.adopt(home);
         let step = usize::from(self.placed) % pollers.clamp(1, threads.cpus);
         self.placed = self.placed.wrapping_add(1);
         if step == 0 { home } else { (home + step) % threads.cpus }

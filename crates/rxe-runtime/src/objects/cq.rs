@@ -175,13 +175,13 @@ impl CqInner {
                 (None, Some(on)) => *on.channel.home.get_or_init(|| placement.for_waiter(threads)),
                 (None, None) => placement.for_poller(threads),
             };
+            cqs.iter().for_each(|cq| lock(&cq.tenancy).adopt(home));
             let pollers = leader.pollers.load(Relaxed).count_ones() as usize;
             lock(&leader.tenancy).next(home, pollers, threads)
         })
     }
 
     pub(super) fn fed_by(&self, shard: usize) {
-        lock(&self.tenancy).adopt(shard);
         self.shards.fetch_or(1 << shard, Relaxed);
     }
 
