@@ -24,7 +24,10 @@ impl Vector for uint8x16_t {
         // SAFETY: the caller vouches for `len` bytes.
         unsafe {
             match len {
-                WORD => vreinterpretq_u8_p128(from.cast::<u32>().read_unaligned().into()),
+                WORD => vreinterpretq_u8_u32(vsetq_lane_u32::<0>(
+                    from.cast::<u32>().read_unaligned(),
+                    vdupq_n_u32(0),
+                )),
                 _ => vld1q_u8(from),
             }
         }
@@ -35,7 +38,9 @@ impl Vector for uint8x16_t {
         // SAFETY: the caller vouches for `len` bytes.
         unsafe {
             match len {
-                WORD => to.cast::<u32>().write_unaligned(self.total() as u32),
+                WORD => to
+                    .cast::<u32>()
+                    .write_unaligned(vgetq_lane_u32::<0>(vreinterpretq_u32_u8(self))),
                 _ => vst1q_u8(to, self),
             }
         }
@@ -51,7 +56,7 @@ impl Vector for uint8x16_t {
     }
 
     #[inline]
-    #[target_feature(enable = "neon")]
+    #[target_feature(enable = "aes")]
     unsafe fn total(self) -> u128 {
         vreinterpretq_p128_u8(self)
     }

@@ -7,7 +7,8 @@ use std::{iter, thread};
 use super::*;
 
 const SEED: u32 = 0x1234_5678;
-const ALIGNMENTS: usize = 64;
+/// The length of the widest vector.
+const ALIGNMENTS: usize = if cfg!(target_arch = "x86_64") { 64 } else { 16 };
 const UNTOUCHED: u8 = 0xee;
 
 fn every_kernel() -> impl Iterator<Item = Crc> {
@@ -65,7 +66,12 @@ fn every_kernel_copies_just_the_tail_at_every_length() {
     for (kernel, crc) in every_kernel().enumerate() {
         for (len, &expected) in crcs.iter().enumerate() {
             for split in [0, 12, 13, 28, 68, len].into_iter().filter(|&split| split <= len) {
-                let result = copy(crc, &message[..len], split, (len % 61, len % 59));
+                let result = copy(
+                    crc,
+                    &message[..len],
+                    split,
+                    (len % 61 % ALIGNMENTS, len % 59 % ALIGNMENTS),
+                );
                 assert_eq!(result, expected, "kernel {kernel}, {split} of {len} bytes in place");
             }
         }
