@@ -1,47 +1,32 @@
 #include "driver.h"
 
+#include <dlfcn.h>
 #include <glob.h>
 #include <poll.h>
 #include <sched.h>
+#include <stdarg.h>
 #include <sys/epoll.h>
 #include <sys/syscall.h>
 
 _Thread_local unsigned sends, arrivals;
 
-/* These take the C library's place for the engine too. */
-
-static long arrival(long result)
+/* This takes the C library's place for the engine too, which moves its packets through it. */
+long syscall(long number, ...)
 {
-	arrivals += result > 0;
+	static long (*_Atomic real)(long, ...);
+	long with[6];
+	va_list arguments;
+	va_start(arguments, number);
+	for (size_t i = 0; i < COUNT(with); i++)
+		with[i] = va_arg(arguments, long);
+	va_end(arguments);
+	if (!real)
+		real = dlsym(RTLD_NEXT, "syscall");
+
+	long result = real(number, with[0], with[1], with[2], with[3], with[4], with[5]);
+	sends += number == SYS_sendto || number == SYS_sendmsg || number == SYS_sendmmsg;
+	arrivals += (number == SYS_recvmsg || number == SYS_recvmmsg) && result > 0;
 	return result;
-}
-
-int recvmmsg(int fd, struct mmsghdr *messages, unsigned count, int flags, struct timespec *timeout)
-{
-	return arrival(syscall(SYS_recvmmsg, fd, messages, count, flags, timeout));
-}
-
-ssize_t recvmsg(int fd, struct msghdr *message, int flags)
-{
-	return arrival(syscall(SYS_recvmsg, fd, message, flags));
-}
-
-int sendmmsg(int fd, struct mmsghdr *messages, unsigned count, int flags)
-{
-	sends++;
-	return syscall(SYS_sendmmsg, fd, messages, count, flags);
-}
-
-ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
-{
-	sends++;
-	return syscall(SYS_sendmsg, fd, message, flags);
-}
-
-ssize_t sendto(int fd, const void *bytes, size_t length, int flags, __CONST_SOCKADDR_ARG to, socklen_t to_length)
-{
-	sends++;
-	return syscall(SYS_sendto, fd, bytes, length, flags, to.__sockaddr__, to_length);
 }
 
 static void *carry(void *argument)

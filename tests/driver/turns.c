@@ -52,6 +52,9 @@ static char run_until_posts_gather(void)
 CASE(the_posts_of_a_turn_share_system_calls)
 {
 	connect_all();
+	/* Until the loop has shown that it comes back, nothing waits for it. */
+	CHECK(post_a_turn(-1) > 0);
+	await_the_turn();
 	run_until_posts_gather();
 	await_the_turn();
 }

@@ -104,7 +104,7 @@ static pthread_t start(void *(*body)(void *), int priority)
 
 static void contend(void)
 {
-	connect_to(end.qp, end.qp->qp_num);
+	connect_to(end.qp, end.qp->qp_num, 0);
 	cpu_set_t one;
 	CPU_ZERO(&one);
 	CPU_SET(sched_getcpu(), &one);

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU32, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use rxe_core::Time;
@@ -19,9 +19,9 @@ const NONE: u32 = u32::MAX;
 
 /// Where armed completion queues announce themselves, each by its token.
 ///
-/// The descriptor holds one token for each queue that has fired. A reader first takes a token, then
-/// an announcement. A token whose queue has gone in between is simply spent. Clones are the
-/// same channel.
+/// The descriptor holds one token for each announcement, and signals afresh for each. A reader first
+/// takes a token, then an announcement. A token whose queue has gone in between is simply spent.
+/// Clones are the same channel.
 #[derive(Clone)]
 pub struct CompletionChannel {
     pub(super) context: Context,
@@ -32,8 +32,8 @@ pub(super) struct Channel {
     tokens: Tokens,
     /// The place of the member that fired last, of those that no reader has seen.
     top: AtomicU32,
-    /// How many members have fired, or more.
-    fired: AtomicUsize,
+    /// The announcements of all members, and one more once it is closed.
+    unread: AtomicUsize,
     readers: Mutex<Readers>,
     /// The shard for its queues, which one thread is likely to serve.
     pub(super) home: OnceLock<usize>,
@@ -51,8 +51,9 @@ struct Readers {
 struct Member {
     token: u64,
     place: u32,
-    /// Announcements that have not been read. While there are any it is in the stack or the line.
     unread: AtomicU32,
+    /// Whether it is in the stack or the line, or on its way there.
+    listed: AtomicBool,
     below: AtomicU32,
 }
 
@@ -69,7 +70,7 @@ impl Context {
         let shared = Arc::new(Channel {
             tokens: Tokens::new()?,
             top: AtomicU32::new(NONE),
-            fired: AtomicUsize::new(0),
+            unread: AtomicUsize::new(0),
             readers: Mutex::default(),
             home: OnceLock::new(),
         });
@@ -84,7 +85,7 @@ impl CompletionChannel {
     /// Whether the descriptor is readable, or about to be. It costs no system call.
     #[inline]
     pub fn has_news(&self) -> bool {
-        self.shared.fired.load(SeqCst) > 0
+        self.shared.unread.load(SeqCst) > 0
     }
 
     /// Drives the shards whose queues this thread has lately armed, until there is news, and says
@@ -122,18 +123,35 @@ impl CompletionChannel {
         let channel = &self.shared;
         let mut readers = lock(&channel.readers);
         channel.collect(&mut readers);
-        let Readers { members, line, closed, .. } = &mut *readers;
-        let Some(member) = line.pop_front().and_then(|place| members[place as usize].as_ref())
-        else {
-            return if *closed { Err(Error::DeviceLost) } else { Ok(None) };
+        let Some(token) = readers.next() else {
+            return if readers.closed { Err(Error::DeviceLost) } else { Ok(None) };
         };
-        if member.unread.fetch_sub(1, AcqRel) > 1 {
-            line.push_back(member.place);
-            channel.tokens.add();
-        } else {
-            channel.fired.fetch_sub(1, SeqCst);
+        channel.unread.fetch_sub(1, SeqCst);
+        Ok(Some(take(token)))
+    }
+}
+
+impl Readers {
+    /// Takes the oldest announcement.
+    fn next(&mut self) -> Option<u64> {
+        while let Some(place) = self.line.pop_front() {
+            let Some(member) = &self.members[place as usize] else { continue };
+            member.listed.store(false, SeqCst);
+            let Some(left) = member.take() else { continue };
+            if left > 0 && !member.listed.swap(true, SeqCst) {
+                self.line.push_back(place);
+            }
+            return Some(member.token);
         }
-        Ok(Some(take(member.token)))
+        // One thread can announce a queue again while another is stopped half-way to listing it.
+        self.members.iter().flatten().find_map(|member| member.take().map(|_| member.token))
+    }
+}
+
+impl Member {
+    /// Takes one of its announcements, and says how many are left.
+    fn take(&self) -> Option<u32> {
+        Some(self.unread.fetch_update(SeqCst, SeqCst, |unread| unread.checked_sub(1)).ok()? - 1)
     }
 }
 
@@ -150,7 +168,13 @@ impl Channel {
             readers.members.push(None);
             readers.members.len() as u32 - 1
         });
-        let member = Arc::new(Member { token, place, unread: 0.into(), below: NONE.into() });
+        let member = Arc::new(Member {
+            token,
+            place,
+            unread: 0.into(),
+            listed: false.into(),
+            below: NONE.into(),
+        });
         readers.members[place as usize] = Some(Arc::clone(&member));
         Subscription { channel: Arc::clone(self), member }
     }
@@ -158,7 +182,7 @@ impl Channel {
     /// Wakes every reader. Once the announcements are taken, readers get [`Error::DeviceLost`].
     pub(super) fn close(&self) {
         if !std::mem::replace(&mut lock(&self.readers).closed, true) {
-            self.fired.fetch_add(1, SeqCst);
+            self.unread.fetch_add(1, SeqCst);
             self.tokens.flood();
         }
     }
@@ -180,24 +204,27 @@ impl Subscription {
     /// Adds an announcement.
     pub(super) fn announce(&self) {
         let Self { channel, member } = self;
-        if member.unread.fetch_add(1, AcqRel) == 0 {
-            channel.fired.fetch_add(1, SeqCst);
+        channel.unread.fetch_add(1, SeqCst);
+        member.unread.fetch_add(1, SeqCst);
+        if !member.listed.swap(true, SeqCst) {
             _ = channel.top.fetch_update(AcqRel, Relaxed, |top| {
                 member.below.store(top, Relaxed);
                 Some(member.place)
             });
-            channel.tokens.add();
         }
+        channel.tokens.add();
     }
 
     /// Withdraws the queue, which no longer announces, and what it has announced.
     pub(super) fn cancel(&self) {
         let Self { channel, member } = self;
         let mut readers = lock(&channel.readers);
-        if member.unread.load(Acquire) > 0 {
+        if member.listed.load(SeqCst) {
             channel.collect(&mut readers);
             readers.line.retain(|&place| place != member.place);
-            channel.fired.fetch_sub(1, SeqCst);
+        }
+        while member.take().is_some() {
+            channel.unread.fetch_sub(1, SeqCst);
             channel.tokens.try_take();
         }
         readers.members[member.place as usize] = None;
