@@ -100,9 +100,13 @@ impl Courtesy {
         matches!(self.mode, Mode::Crowded { until } if now < until)
     }
 
-    /// Judges a poll that began and ended at those times.
+    /// Judges a poll that `began` then, and has found nothing. The clock is read only if the poll
+    /// may have been long.
     #[inline]
-    pub fn polled(&mut self, began: Time, ended: Time, look: Look) -> Way {
+    pub fn polled(&mut self, began: Time, look: Look, clock: impl FnOnce() -> Time) -> Way {
+        let worked = matches!(look, Look::Ran(worked_at) if worked_at >= began);
+        let ended =
+            if worked || !matches!(self.mode, Mode::Alone { .. }) { clock() } else { began };
         let away = began - std::mem::replace(&mut self.left_at, ended);
         if away > ERRAND {
             (self.vain_since, self.busy_at) = (began, began);
@@ -110,13 +114,11 @@ impl Courtesy {
         match look {
             Look::Taken(held) if held > STUCK => return Way::Nap(NAP),
             Look::Taken(_) => {}
-            Look::Ran(worked_at) => {
-                self.traffic_at = self.traffic_at.max(worked_at);
-                if worked_at >= began {
-                    self.vain_since = ended;
-                    return Way::Keep;
-                }
-            }
+            Look::Ran(worked_at) => self.traffic_at = self.traffic_at.max(worked_at),
+        }
+        if worked {
+            self.vain_since = ended;
+            return Way::Keep;
         }
         self.mode = match self.mode {
             Mode::Crowded { until } if ended >= until => Mode::Firm { until: ended + SPELL },
@@ -150,7 +152,8 @@ impl Courtesy {
     /// Notes a poll that found a completion.
     #[inline]
     pub fn satisfied(&mut self, now: Time) {
-        (self.vain_since, self.busy_at) = (now, now);
+        (self.vain_since, self.busy_at, self.traffic_at) = (now, now, now);
+        self.left_at = now;
     }
 
     /// Notes the end of a nap.

@@ -22,29 +22,28 @@ thread_local! {
 /// Runs the protocol on each of `drivers`. If `queue` is still empty, others may get the CPU.
 #[inline]
 pub(crate) fn poll_in_vain<'a>(drivers: impl Iterator<Item = &'a Driver>, queue: &CompletionQueue) {
-    let (mut courtesy, mut began) = (COURTESY.get(), now());
-    let is_empty = || queue.is_empty();
-    if courtesy.naps(began) {
-        queue.watch();
-    }
+    let mut courtesy = COURTESY.get();
     for driver in drivers {
-        let look = driver.look(began, courtesy.naps(began));
-        let ended = now();
-        match courtesy.polled(began, ended, look) {
-            Way::Yield if is_empty() => {
+        let began = now();
+        let naps = courtesy.naps(began);
+        if naps {
+            queue.watch();
+        }
+        let look = driver.look(began, naps);
+        if !queue.is_empty() {
+            continue;
+        }
+        match courtesy.polled(began, look, now) {
+            Way::Keep => {}
+            Way::Yield => {
                 let switched = scheduling::yield_to_another();
                 courtesy.yielded(now(), switched);
             }
-            Way::Nap(time) if is_empty() => {
-                COMPLETED.sleep(time, is_empty);
+            Way::Nap(time) => {
+                COMPLETED.sleep(time, || queue.is_empty());
                 courtesy.resumed(now());
             }
-            _ => {
-                began = ended;
-                continue;
-            }
         }
-        began = now();
     }
     COURTESY.set(courtesy);
 }
