@@ -26,8 +26,10 @@ const HASTE: Duration = Duration::from_micros(5);
 const ERRAND: Duration = Duration::from_micros(20);
 /// A thread that loses the CPU for this long has lost it to one that wants a whole time slice.
 const SLICE: Duration = Duration::from_micros(300);
-/// For how long it naps before it stands firm, and at most stands firm.
+/// For how long it naps before it stands firm.
 const SPELL: Duration = Duration::from_millis(30);
+/// A thread that has stood firm for this long and not been preempted has no rival.
+const UNRIVALLED: Duration = Duration::from_millis(30);
 /// An owner that has had a shard for this long may have been preempted by the very thread that
 /// wants it.
 const STUCK: Duration = Duration::from_micros(200);
@@ -121,7 +123,7 @@ impl Courtesy {
             return Way::Keep;
         }
         self.mode = match self.mode {
-            Mode::Crowded { until } if ended >= until => Mode::Firm { until: ended + SPELL },
+            Mode::Crowded { until } if ended >= until => Mode::Firm { until: ended + UNRIVALLED },
             Mode::Firm { .. } if ended - began > SLICE => Mode::Crowded { until: ended + SPELL },
             Mode::Firm { until } if ended >= until || away > SLICE => Mode::Alone { met: false },
             mode => mode,
