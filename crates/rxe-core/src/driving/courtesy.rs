@@ -14,20 +14,21 @@ use std::time::Duration;
 use super::IDLE;
 use crate::Time;
 
-/// The shortest nap and the longest. The thread may be polling for other things as well, so naps
-/// are short beside the time that it has had nothing to do.
-pub const NAP: Duration = Duration::from_micros(25);
-const LONG_NAP: Duration = Duration::from_micros(250);
+/// The longest nap. The thread may be polling for other things as well, and each wake-up is a chance
+/// for the scheduler to pick a thread that has work.
+pub const NAP: Duration = Duration::from_micros(40);
 /// How long a thread polls in vain before it finds out whether others want its CPU.
 const PATIENCE: Duration = Duration::from_micros(100);
 /// How long it polls in vain before a nap, once it knows that they do.
-const HASTE: Duration = Duration::from_micros(5);
+const HASTE: Duration = Duration::from_micros(2);
 /// A thread that stays away for longer than this between polls has work of its own.
 const ERRAND: Duration = Duration::from_micros(20);
 /// A thread that loses the CPU for this long has lost it to one that wants a whole time slice.
 const SLICE: Duration = Duration::from_micros(300);
 /// For how long it naps before it stands firm.
-const SPELL: Duration = Duration::from_millis(30);
+const SPELL: Duration = Duration::from_millis(100);
+/// It stands firm until others have had its CPU for this long.
+const CONCESSION: Duration = Duration::from_millis(1);
 /// A thread that has stood firm for this long and not been preempted has no rival.
 const UNRIVALLED: Duration = Duration::from_millis(30);
 /// An owner that has had a shard for this long may have been preempted by the very thread that
@@ -50,8 +51,8 @@ pub enum Way {
     Keep,
     /// It yields, and tells [`Courtesy::yielded`] whether another thread ran.
     Yield,
-    /// It sleeps for this long, or until a queue that it polls has a completion.
-    Nap(Duration),
+    /// It sleeps for a [`NAP`], or until a queue that it polls has a completion.
+    Nap,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,9 +64,34 @@ enum Mode {
     Crowded {
         until: Time,
     },
+    /// It has `lost` the CPU for so long, and was certainly `preempted` if that was inside a poll.
     Firm {
         until: Time,
+        lost: Duration,
+        preempted: bool,
     },
+}
+
+impl Mode {
+    /// The mode after an empty poll that ended `now`, and the time `away` before it.
+    #[inline]
+    fn after(self, away: Duration, inside: Duration, now: Time) -> Self {
+        match self {
+            Self::Crowded { until } if now >= until => {
+                Self::Firm { until: now + UNRIVALLED, lost: Duration::ZERO, preempted: false }
+            }
+            Self::Firm { until, lost, preempted } => {
+                let gaps = [away, inside].into_iter().filter(|&gap| gap > ERRAND);
+                let (lost, preempted) = (lost + gaps.sum(), preempted || inside > ERRAND);
+                match lost >= CONCESSION {
+                    true if preempted => Self::Crowded { until: now + SPELL },
+                    false if now < until => Self::Firm { until, lost, preempted },
+                    _ => Self::Alone { met: false },
+                }
+            }
+            _ => self,
+        }
+    }
 }
 
 /// One thread's manners.
@@ -76,8 +102,6 @@ pub struct Courtesy {
     left_at: Time,
     /// Since when it has done nothing but poll in vain.
     vain_since: Time,
-    /// When it last had work of its own.
-    busy_at: Time,
     /// The latest work on any shard that it polls.
     traffic_at: Time,
 }
@@ -93,7 +117,7 @@ impl Courtesy {
     pub const fn new() -> Self {
         let never = Time(0);
         let mode = Mode::Alone { met: false };
-        Self { mode, left_at: never, vain_since: never, busy_at: never, traffic_at: never }
+        Self { mode, left_at: never, vain_since: never, traffic_at: never }
     }
 
     /// Whether the thread naps, so that stewards must watch the sockets of all that it polls.
@@ -111,10 +135,10 @@ impl Courtesy {
             if worked || !matches!(self.mode, Mode::Alone { .. }) { clock() } else { began };
         let away = began - std::mem::replace(&mut self.left_at, ended);
         if away > ERRAND {
-            (self.vain_since, self.busy_at) = (began, began);
+            self.vain_since = began;
         }
         match look {
-            Look::Taken(held) if held > STUCK => return Way::Nap(NAP),
+            Look::Taken(held) if held > STUCK => return Way::Nap,
             Look::Taken(_) => {}
             Look::Ran(worked_at) => self.traffic_at = self.traffic_at.max(worked_at),
         }
@@ -122,18 +146,11 @@ impl Courtesy {
             self.vain_since = ended;
             return Way::Keep;
         }
-        self.mode = match self.mode {
-            Mode::Crowded { until } if ended >= until => Mode::Firm { until: ended + UNRIVALLED },
-            Mode::Firm { .. } if ended - began > SLICE => Mode::Crowded { until: ended + SPELL },
-            Mode::Firm { until } if ended >= until || away > SLICE => Mode::Alone { met: false },
-            mode => mode,
-        };
+        self.mode = self.mode.after(away, ended - began, ended);
         match (self.mode, ended - self.vain_since) {
             _ if ended - self.traffic_at > IDLE => Way::Keep,
             (Mode::Alone { .. }, vain) if vain > PATIENCE => Way::Yield,
-            (Mode::Crowded { .. }, vain) if vain > HASTE => {
-                Way::Nap(((ended - self.busy_at) / 4).clamp(NAP, LONG_NAP))
-            }
+            (Mode::Crowded { .. }, vain) if vain > HASTE => Way::Nap,
             _ => Way::Keep,
         }
     }
@@ -154,8 +171,8 @@ impl Courtesy {
     /// Notes a poll that found a completion.
     #[inline]
     pub fn satisfied(&mut self, now: Time) {
-        (self.vain_since, self.busy_at, self.traffic_at) = (now, now, now);
-        self.left_at = now;
+        self.traffic_at = now;
+        self.resumed(now);
     }
 
     /// Notes the end of a nap.

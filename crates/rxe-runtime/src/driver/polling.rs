@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rxe_core::Time;
-use rxe_core::driving::{Courtesy, Look, Way};
+use rxe_core::driving::{Courtesy, Look, NAP, Way};
 use rxe_core::queue::CompletionQueue;
 
 use super::{Driver, now};
@@ -39,8 +39,8 @@ pub(crate) fn poll_in_vain<'a>(drivers: impl Iterator<Item = &'a Driver>, queue:
                 let switched = scheduling::yield_to_another();
                 courtesy.yielded(now(), switched);
             }
-            Way::Nap(time) => {
-                COMPLETED.sleep(time, || queue.is_empty());
+            Way::Nap => {
+                COMPLETED.sleep(NAP, || queue.is_empty());
                 courtesy.resumed(now());
             }
         }

@@ -1,5 +1,5 @@
 use super::{at, us};
-use crate::driving::{Courtesy, Look, NAP, Way};
+use crate::driving::{Courtesy, Look, Way};
 
 /// A thread that polls in vain, a microsecond at a time, on a shard whose traffic never ceases.
 struct Poller {
@@ -24,7 +24,7 @@ impl Poller {
         let mut poller = Self::crowded();
         while poller.spin(1000).1 != Way::Keep {
             poller.resume(100, Courtesy::resumed);
-            assert!(poller.time < 100_000);
+            assert!(poller.time < 200_000);
         }
         poller
     }
@@ -64,16 +64,8 @@ fn two_pollers_on_one_cpu_soon_take_turns_quickly() {
         assert_eq!(poller.spin(1000).1, Way::Yield);
         poller.resume(100, |courtesy, now| courtesy.yielded(now, true));
     }
-    assert!(matches!(poller.spin(1000), (6, Way::Nap(_))));
+    assert!(matches!(poller.spin(1000), (3, Way::Nap)));
     assert!(poller.courtesy.naps(at(poller.time)));
-}
-
-#[test]
-fn naps_grow_while_a_thread_has_nothing_to_do_and_shrink_when_it_has() {
-    let mut poller = Poller::crowded();
-    assert_eq!(poller.spin(1000).1, Way::Nap(us(250)));
-    poller.resume(1, Courtesy::satisfied);
-    assert_eq!(poller.spin(1000).1, Way::Nap(NAP));
 }
 
 #[test]
@@ -97,8 +89,13 @@ fn without_traffic_a_poller_is_like_an_adapters() {
 fn it_stands_firm_until_the_scheduler_has_preempted_it() {
     let mut poller = Poller::firm();
     assert_eq!(poller.spin(10_000).1, Way::Keep);
-    assert!(matches!(poller.poll(3000), Way::Nap(_)));
+    assert!(matches!(poller.poll(3000), Way::Nap));
 
+    let mut poller = Poller::firm();
+    let ways = [(); 5].map(|()| poller.poll(200));
+    assert_eq!(ways, [Way::Keep, Way::Keep, Way::Keep, Way::Keep, Way::Nap]);
+
+    // Time away from the library is no proof of a crowd.
     let mut poller = Poller::firm();
     poller.time += 3000;
     assert_eq!(poller.spin(1000).1, Way::Yield);
@@ -115,6 +112,6 @@ fn it_naps_for_an_owner_that_seems_preempted_whatever_else_holds() {
         let mut way = |held| {
             poller.courtesy.polled(at(poller.time), Look::Taken(us(held)), || at(poller.time))
         };
-        assert_eq!((way(50), way(500)), (Way::Keep, Way::Nap(NAP)));
+        assert_eq!((way(50), way(500)), (Way::Keep, Way::Nap));
     }
 }
