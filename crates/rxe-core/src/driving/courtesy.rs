@@ -1,13 +1,13 @@
 //! When a thread that polls in vain lets others have its CPU.
 //!
-//! What it waits for may need that CPU: a peer on this host, or a thread of its own program. So
-//! where threads outnumber cores it naps, and the steward wakes it. A nap beats a yield, after which
-//! a thread that never yields keeps the CPU for its whole time slice.
+//! What it waits for may need that CPU: a peer on this host, or a thread of its own program. It
+//! yields to find out, and where threads outnumber cores it then naps. A nap beats a yield, after
+//! which a thread that never yields keeps the CPU for its whole time slice.
 //!
 //! But the caller may hold a lock of its own around the poll, and whoever wants that gets it only
 //! if the poller loses the CPU *outside* the call. So the poller gives way only while there is
-//! traffic, and in between it stands firm until the scheduler has preempted it, as it would with
-//! an adapter.
+//! traffic, and after each spell of naps it stands firm until the scheduler has preempted it, as
+//! it would with an adapter.
 
 use std::time::Duration;
 
@@ -19,14 +19,16 @@ use crate::Time;
 pub const NAP: Duration = Duration::from_micros(40);
 /// How long a thread polls in vain before it finds out whether others want its CPU.
 const PATIENCE: Duration = Duration::from_micros(100);
+/// A thread that takes the CPU for longer than this is a rival. A steward's errands are shorter, and
+/// another poller's patience is longer.
+const RIVALRY: Duration = Duration::from_micros(90);
 /// How long it polls in vain before a nap, once it knows that they do.
 const HASTE: Duration = Duration::from_micros(2);
-/// A thread that stays away for longer than this between polls has work of its own.
+/// A thread that stays away for longer than this between polls has work of its own, or no CPU.
 const ERRAND: Duration = Duration::from_micros(20);
-/// A thread that loses the CPU for this long has lost it to one that wants a whole time slice.
-const SLICE: Duration = Duration::from_micros(300);
-/// For how long it naps before it stands firm.
-const SPELL: Duration = Duration::from_millis(100);
+/// Spells of naps grow fourfold while the crowd stays, because one meeting may be chance.
+const FIRST_SPELL: Duration = Duration::from_millis(2);
+const LONGEST_SPELL: Duration = Duration::from_millis(128);
 /// It stands firm until others have had its CPU for this long.
 const CONCESSION: Duration = Duration::from_millis(1);
 /// A thread that has stood firm for this long and not been preempted has no rival.
@@ -57,49 +59,26 @@ pub enum Way {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Mode {
-    /// It has the CPU to itself, though perhaps the last yield `met` another thread.
-    Alone {
-        met: bool,
-    },
+    /// For all it knows, it has the CPU to itself.
+    Alone,
     Crowded {
         until: Time,
     },
-    /// It has `lost` the CPU for so long, and was certainly `preempted` if that was inside a poll.
+    /// So far others have had its CPU for the time `lost`.
     Firm {
         until: Time,
         lost: Duration,
-        preempted: bool,
     },
-}
-
-impl Mode {
-    /// The mode after an empty poll that ended `now`, and the time `away` before it.
-    #[inline]
-    fn after(self, away: Duration, inside: Duration, now: Time) -> Self {
-        match self {
-            Self::Crowded { until } if now >= until => {
-                Self::Firm { until: now + UNRIVALLED, lost: Duration::ZERO, preempted: false }
-            }
-            Self::Firm { until, lost, preempted } => {
-                let gaps = [away, inside].into_iter().filter(|&gap| gap > ERRAND);
-                let (lost, preempted) = (lost + gaps.sum(), preempted || inside > ERRAND);
-                match lost >= CONCESSION {
-                    true if preempted => Self::Crowded { until: now + SPELL },
-                    false if now < until => Self::Firm { until, lost, preempted },
-                    _ => Self::Alone { met: false },
-                }
-            }
-            _ => self,
-        }
-    }
 }
 
 /// One thread's manners.
 #[derive(Clone, Copy, Debug)]
 pub struct Courtesy {
     mode: Mode,
-    /// When its last vain poll returned.
-    left_at: Time,
+    /// How long its next spell of naps will be.
+    spell: Duration,
+    /// When it was last seen in a poll.
+    seen_at: Time,
     /// Since when it has done nothing but poll in vain.
     vain_since: Time,
     /// The latest work on any shard that it polls.
@@ -115,9 +94,8 @@ impl Default for Courtesy {
 impl Courtesy {
     /// A thread that has not polled yet.
     pub const fn new() -> Self {
-        let never = Time(0);
-        let mode = Mode::Alone { met: false };
-        Self { mode, left_at: never, vain_since: never, traffic_at: never }
+        let (mode, never) = (Mode::Alone, Time(0));
+        Self { mode, spell: FIRST_SPELL, seen_at: never, vain_since: never, traffic_at: never }
     }
 
     /// Whether the thread naps, so that stewards must watch the sockets of all that it polls.
@@ -126,57 +104,65 @@ impl Courtesy {
         matches!(self.mode, Mode::Crowded { until } if now < until)
     }
 
-    /// Judges a poll that `began` then, and has found nothing. The clock is read only if the poll
-    /// may have been long.
+    /// Judges a poll that began `now`, and has found nothing. If it did some work, the clock tells
+    /// when that ended.
     #[inline]
-    pub fn polled(&mut self, began: Time, look: Look, clock: impl FnOnce() -> Time) -> Way {
-        let worked = matches!(look, Look::Ran(worked_at) if worked_at >= began);
-        let ended =
-            if worked || !matches!(self.mode, Mode::Alone { .. }) { clock() } else { began };
-        let away = began - std::mem::replace(&mut self.left_at, ended);
-        if away > ERRAND {
-            self.vain_since = began;
+    pub fn polled(&mut self, now: Time, look: Look, clock: impl FnOnce() -> Time) -> Way {
+        let gap = Some(now - std::mem::replace(&mut self.seen_at, now)).filter(|&gap| gap > ERRAND);
+        if gap.is_some() {
+            self.vain_since = now;
         }
+        self.mode = self.mode.after(gap.unwrap_or_default(), now);
         match look {
             Look::Taken(held) if held > STUCK => return Way::Nap,
             Look::Taken(_) => {}
+            Look::Ran(worked_at) if worked_at >= now => self.satisfied(clock()),
             Look::Ran(worked_at) => self.traffic_at = self.traffic_at.max(worked_at),
         }
-        if worked {
-            self.vain_since = ended;
-            return Way::Keep;
-        }
-        self.mode = self.mode.after(away, ended - began, ended);
-        match (self.mode, ended - self.vain_since) {
-            _ if ended - self.traffic_at > IDLE => Way::Keep,
-            (Mode::Alone { .. }, vain) if vain > PATIENCE => Way::Yield,
+        match (self.mode, now - self.vain_since) {
+            _ if now - self.traffic_at > IDLE => Way::Keep,
+            (Mode::Alone, vain) if vain > PATIENCE => Way::Yield,
             (Mode::Crowded { .. }, vain) if vain > HASTE => Way::Nap,
             _ => Way::Keep,
         }
     }
 
-    /// Notes the end of a yield, in which another thread ran if it `switched`. One brief meeting
-    /// may have been with the steward.
-    pub fn yielded(&mut self, now: Time, switched: bool) {
-        let crowded =
-            switched && (self.mode == Mode::Alone { met: true } || now - self.left_at > SLICE);
-        self.mode = if crowded {
-            Mode::Crowded { until: now + SPELL }
-        } else {
-            Mode::Alone { met: switched }
-        };
-        self.resumed(now);
-    }
-
-    /// Notes a poll that found a completion.
+    /// Notes a poll that had something to do.
     #[inline]
     pub fn satisfied(&mut self, now: Time) {
         self.traffic_at = now;
         self.resumed(now);
     }
 
+    /// Notes the end of a yield, in which another thread ran if it `switched`.
+    pub fn yielded(&mut self, now: Time, switched: bool) {
+        let crowded = switched && now - self.seen_at > RIVALRY;
+        if crowded {
+            self.mode = Mode::Crowded { until: now + self.spell };
+        }
+        let spell = if crowded { self.spell * 4 } else { self.spell / 2 };
+        self.spell = spell.clamp(FIRST_SPELL, LONGEST_SPELL);
+        self.resumed(now);
+    }
+
     /// Notes the end of a nap.
+    #[inline]
     pub fn resumed(&mut self, now: Time) {
-        (self.left_at, self.vain_since) = (now, now);
+        (self.seen_at, self.vain_since) = (now, now);
+    }
+}
+
+impl Mode {
+    /// The mode at a poll that follows a `gap`.
+    #[inline]
+    fn after(self, gap: Duration, now: Time) -> Self {
+        match self {
+            Self::Crowded { until } if now >= until => {
+                Self::Firm { until: now + UNRIVALLED, lost: Duration::ZERO }
+            }
+            Self::Firm { until, lost } if now >= until || lost + gap >= CONCESSION => Self::Alone,
+            Self::Firm { until, lost } => Self::Firm { until, lost: lost + gap },
+            _ => self,
+        }
     }
 }

@@ -17,7 +17,7 @@ const AFTER_ARMING: Duration = Duration::from_millis(1);
 /// An application that has made no call for this long is not waiting for the CPU.
 const ABSENT: Duration = Duration::from_millis(2);
 /// For how long an event loop's posts gather. The peer can work on them while the next ones do.
-const GATHER: Duration = Duration::from_micros(60);
+const GATHER: Duration = Duration::from_micros(140);
 /// How many posts in a row may wait to share a system call.
 const BURST: u32 = 128;
 /// After a turn with this many posts, the first of the next will not be alone either.

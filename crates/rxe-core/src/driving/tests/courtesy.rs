@@ -1,7 +1,7 @@
 use super::{at, us};
 use crate::driving::{Courtesy, Look, Way};
 
-/// A thread that polls in vain, a microsecond at a time, on a shard whose traffic never ceases.
+/// A thread that polls in vain, once a microsecond, on a shard whose traffic never ceases.
 struct Poller {
     courtesy: Courtesy,
     time: u64,
@@ -12,106 +12,103 @@ impl Poller {
         Self { courtesy: Courtesy::new(), time: 10 }
     }
 
-    fn crowded() -> Self {
-        let mut poller = Self::new();
-        assert_eq!(poller.spin(1000).1, Way::Yield);
-        poller.resume(3000, |courtesy, now| courtesy.yielded(now, true));
-        poller
-    }
-
-    /// Naps until it has stopped doing so.
-    fn firm() -> Self {
-        let mut poller = Self::crowded();
-        while poller.spin(1000).1 != Way::Keep {
-            poller.resume(100, Courtesy::resumed);
-            assert!(poller.time < 200_000);
-        }
-        poller
-    }
-
-    fn poll(&mut self, lasting: u64) -> Way {
-        let began = self.time;
-        self.time += lasting;
-        self.courtesy.polled(at(began), Look::Ran(at(began - 1)), || at(self.time))
+    fn poll(&mut self, look: Look) -> Way {
+        self.time += 1;
+        self.courtesy.polled(at(self.time), look, || at(self.time))
     }
 
     /// Polls until it gives way, and says after how long and how.
     fn spin(&mut self, at_most: u64) -> (u64, Way) {
-        let mut ways = (1..=at_most).map(|count| (count, self.poll(1)));
+        let mut ways = (1..=at_most).map(|count| (count, self.poll(Look::Ran(at(self.time - 1)))));
         ways.find(|(_, way)| *way != Way::Keep).unwrap_or((at_most, Way::Keep))
     }
 
-    fn resume(&mut self, after: u64, note: impl FnOnce(&mut Courtesy, crate::Time)) {
-        self.time += after;
-        note(&mut self.courtesy, at(self.time));
+    /// Polls until it yields, which lets a `rival` run, or else the steward.
+    fn probe(&mut self, rival: bool) {
+        assert_eq!(self.spin(100_000).1, Way::Yield);
+        self.time += if rival { 110 } else { 20 };
+        self.courtesy.yielded(at(self.time), true);
+    }
+
+    /// Naps until it stands firm, and says for how many milliseconds.
+    fn nap(&mut self) -> u64 {
+        let start = self.time;
+        while self.spin(10).1 == Way::Nap {
+            self.time += 40;
+            self.courtesy.resumed(at(self.time));
+        }
+        (self.time - start) / 1000
+    }
+
+    fn firm() -> Self {
+        let mut poller = Self::new();
+        poller.probe(true);
+        poller.nap();
+        poller
     }
 }
 
 #[test]
 fn a_poller_with_a_cpu_to_itself_never_naps() {
     let mut poller = Poller::new();
-    for round in 0..100 {
-        assert!(matches!(poller.spin(1000), (100..110, Way::Yield)));
-        // Now and then it meets the steward.
-        poller.resume(5, |courtesy, now| courtesy.yielded(now, round % 2 == 0));
-    }
+    (0..100).for_each(|_| poller.probe(false));
 }
 
 #[test]
 fn two_pollers_on_one_cpu_soon_take_turns_quickly() {
     let mut poller = Poller::new();
-    for _ in 0..2 {
-        assert_eq!(poller.spin(1000).1, Way::Yield);
-        poller.resume(100, |courtesy, now| courtesy.yielded(now, true));
-    }
-    assert!(matches!(poller.spin(1000), (3, Way::Nap)));
-    assert!(poller.courtesy.naps(at(poller.time)));
+    poller.probe(true);
+    assert!(poller.time < 300 && poller.courtesy.naps(at(poller.time)));
+    assert_eq!(poller.spin(1000), (3, Way::Nap));
+}
+
+#[test]
+fn spells_of_naps_grow_while_the_crowd_stays_and_shrink_when_it_has_gone() {
+    let mut poller = Poller::new();
+    let spell = |poller: &mut Poller| (poller.probe(true), poller.nap()).1;
+    assert_eq!([(); 5].map(|()| spell(&mut poller)), [2, 8, 32, 128, 128]);
+    (0..6).for_each(|_| poller.probe(false));
+    assert_eq!(spell(&mut poller), 2);
 }
 
 #[test]
 fn a_thread_that_works_between_polls_keeps_its_cpu() {
-    let mut poller = Poller::crowded();
+    let mut poller = Poller::new();
+    poller.probe(true);
     for _ in 0..100 {
         poller.time += 50;
-        assert_eq!(poller.poll(1), Way::Keep);
+        assert_eq!(poller.spin(1).1, Way::Keep);
     }
 }
 
 #[test]
+fn a_poll_that_has_work_never_gives_way() {
+    let mut poller = Poller::new();
+    poller.probe(true);
+    assert!((0..1000).all(|_| poller.poll(Look::Ran(at(poller.time + 1))) == Way::Keep));
+}
+
+#[test]
 fn without_traffic_a_poller_is_like_an_adapters() {
-    let mut courtesy = Poller::crowded().courtesy;
-    let mut ways =
-        (20_000..60_000).map(|time| courtesy.polled(at(time), Look::Ran(at(0)), || at(time + 1)));
-    assert!(ways.all(|way| way == Way::Keep));
+    let mut poller = Poller::new();
+    poller.time = 20_000;
+    assert!((0..100_000).all(|_| poller.poll(Look::Ran(at(0))) == Way::Keep));
 }
 
 #[test]
-fn it_stands_firm_until_the_scheduler_has_preempted_it() {
+fn it_stands_firm_until_the_scheduler_has_let_others_run() {
     let mut poller = Poller::firm();
-    assert_eq!(poller.spin(10_000).1, Way::Keep);
-    assert!(matches!(poller.poll(3000), Way::Nap));
-
-    let mut poller = Poller::firm();
-    let ways = [(); 5].map(|()| poller.poll(200));
-    assert_eq!(ways, [Way::Keep, Way::Keep, Way::Keep, Way::Keep, Way::Nap]);
-
-    // Time away from the library is no proof of a crowd.
-    let mut poller = Poller::firm();
-    poller.time += 3000;
-    assert_eq!(poller.spin(1000).1, Way::Yield);
-}
-
-#[test]
-fn a_crowd_that_has_gone_is_forgotten() {
-    assert_eq!(Poller::firm().spin(100_000).1, Way::Yield);
+    for _ in 0..4 {
+        assert_eq!(poller.spin(2000).1, Way::Keep);
+        poller.time += 300;
+    }
+    assert_eq!(poller.spin(2000).1, Way::Yield);
 }
 
 #[test]
 fn it_naps_for_an_owner_that_seems_preempted_whatever_else_holds() {
     for mut poller in [Poller::new(), Poller::firm()] {
-        let mut way = |held| {
-            poller.courtesy.polled(at(poller.time), Look::Taken(us(held)), || at(poller.time))
-        };
-        assert_eq!((way(50), way(500)), (Way::Keep, Way::Nap));
+        let ways = [50, 500].map(|held| poller.poll(Look::Taken(us(held))));
+        assert_eq!(ways, [Way::Keep, Way::Nap]);
     }
 }
