@@ -32,7 +32,11 @@ SIMULATED_BUGS = {
 }
 RACES = {
     "arming": ("queue/completion.rs", "fence(SeqCst);", ""),
-    "falling_asleep": ("driving/handover.rs", "&& doorbell.is_rung()", "&& doorbell.is_rung() && false"),
+    "falling_asleep": (
+        "driving/handover.rs",
+        "&& doorbell.is_rung()",
+        "&& doorbell.is_rung() && false",
+    ),
     "publishing": ("queue/ring.rs", "(old, new, AcqRel, Acquire)", "(old, new, Acquire, Acquire)"),
 }
 
