@@ -28,7 +28,6 @@ pub mod field;
 mod tests;
 
 use std::ptr;
-use std::sync::LazyLock;
 
 /// The longest message that has weights. A longer one, or one that is not whole words, is only slower.
 pub const MAX_LEN: usize = 4096 + 64;
@@ -47,12 +46,11 @@ type Kernel =
 pub struct Crc(Kernel);
 
 impl Crc {
-    /// The best one, which is chosen once.
+    /// The best one. The standard library remembers the processor's features, with no lock that a
+    /// forked child could find taken.
     #[inline]
     pub fn fastest() -> Self {
-        static FASTEST: LazyLock<Crc> =
-            LazyLock::new(|| Crc(arch::kernels().next().unwrap_or(portable)));
-        *FASTEST
+        Self(arch::kernels().next().unwrap_or(portable))
     }
 
     /// The CRC of a message that had `crc` before `bytes` were added to it.

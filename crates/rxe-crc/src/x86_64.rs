@@ -7,6 +7,7 @@ use super::dot::{Vector, kernel};
 use super::{Kernel, WORD};
 
 /// Those that this processor can run, the fastest first.
+#[inline]
 pub(super) fn kernels() -> impl Iterator<Item = Kernel> {
     let narrow = is_x86_feature_detected!("pclmulqdq");
     let wide = narrow && is_x86_feature_detected!("vpclmulqdq") && is_x86_feature_detected!("avx2");
