@@ -96,6 +96,13 @@ int wait_with_epoll(int fd, int timeout)
 	return count;
 }
 
+int (*const waits[])(int, int) = { wait_with_poll, wait_with_epoll };
+
+int fd_of(struct courier *courier)
+{
+	return courier->to.cq->channel->fd;
+}
+
 void use_one_cpu(void)
 {
 	cpu_set_t one;

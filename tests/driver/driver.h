@@ -18,9 +18,12 @@ void order_message(struct courier *courier, unsigned delay);
 /* Takes the event that waits or is to come, and the one completion that it stands for. */
 void take_message(struct courier *courier);
 
+int fd_of(struct courier *courier);
+
 /* The ways to wait for a descriptor. Each returns as poll does. */
 int wait_with_poll(int fd, int timeout);
 int wait_with_epoll(int fd, int timeout);
+extern int (*const waits[2])(int, int);
 
 void use_one_cpu(void);
 int shard_threads(void);

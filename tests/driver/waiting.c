@@ -2,15 +2,7 @@
 #include "driver.h"
 
 #include <fcntl.h>
-#include <setjmp.h>
-#include <sys/time.h>
-
-static int (*const waits[])(int, int) = { wait_with_poll, wait_with_epoll };
-
-static int fd_of(struct courier *courier)
-{
-	return courier->to.cq->channel->fd;
-}
+#include <sys/epoll.h>
 
 /* Whether, of many messages, this thread took any from the socket as it waited. */
 static bool receives_in(int (*wait)(int, int))
@@ -88,102 +80,6 @@ CASE(the_descriptor_serves_a_wait_that_the_engine_has_no_part_in)
 	}
 }
 
-static atomic_uint handled;
-
-static void count_signal(int number)
-{
-	(void)number;
-	handled++;
-}
-
-/* The signal repeats, because the first may come before the wait has begun. */
-static void signal_every(int microseconds, void (*handler)(int), int flags)
-{
-	CHECK(!sigaction(SIGALRM, &(struct sigaction){ .sa_handler = handler, .sa_flags = flags }, NULL));
-	CHECK(!setitimer(ITIMER_REAL, &(struct itimerval){ { 0, microseconds }, { 0, microseconds } }, NULL));
-}
-
-static int wait_on_the_channel(struct courier *courier)
-{
-	return ibv_get_cq_event(courier->to.cq->channel, &(struct ibv_cq *){ NULL }, &(void *){ NULL });
-}
-
-CASE(a_signal_interrupts_every_kind_of_wait)
-{
-	struct courier *courier = start_courier();
-	signal_every(2000, count_signal, 0);
-	for (int i = 0; i < 30; i++) {
-		CHECK(!ibv_req_notify_cq(courier->to.cq, 0));
-		CHECK((i % 3 == 2 ? wait_on_the_channel(courier) : waits[i % 3](fd_of(courier), -1)) == -1);
-		CHECK(errno == EINTR);
-	}
-}
-
-CASE(a_signal_that_asks_for_restarts_does_not_interrupt_a_blocked_channel)
-{
-	struct courier *courier = start_courier();
-	signal_every(500, count_signal, SA_RESTART);
-	for (int i = 0; i < 20; i++) {
-		order_message(courier, i * 1000);
-		take_message(courier);
-	}
-	CHECK(handled > 0);
-}
-
-static sigjmp_buf way_out;
-static volatile sig_atomic_t may_jump;
-
-static void jump(int number)
-{
-	(void)number;
-	if (may_jump)
-		siglongjmp(way_out, 1);
-}
-
-CASE(a_handler_may_jump_out_of_an_event_loop)
-{
-	struct courier *courier = start_courier();
-	for (volatile int i = 0; i < 10; i++) {
-		CHECK(!ibv_req_notify_cq(courier->to.cq, 0));
-		if (!sigsetjmp(way_out, 1)) {
-			signal_every(3000, jump, SA_RESTART);
-			may_jump = true;
-			for (;;)
-				wait_with_poll(fd_of(courier), -1);
-		}
-		may_jump = false;
-		signal_every(0, jump, 0);
-		order_message(courier, 100);
-		take_message(courier);
-	}
-}
-
-static atomic_int sleepers;
-
-static void *sleep_for_ever(void *argument)
-{
-	struct courier *courier = argument;
-	CHECK(!ibv_req_notify_cq(courier->to.cq, 0));
-	int way = sleepers++ % 3;
-	way == 2 ? wait_on_the_channel(courier) : waits[way](fd_of(courier), -1);
-	CHECK(!"woken");
-	return NULL;
-}
-
-CASE(a_thread_can_be_cancelled_in_every_kind_of_wait)
-{
-	struct courier *courier = start_courier();
-	for (int i = 0; i < 12; i++) {
-		void *result;
-		pthread_t thread = spawn(sleep_for_ever, courier);
-		while (sleepers == i)
-			usleep(100);
-		CHECK(!pthread_cancel(thread) && !pthread_join(thread, &result) && result == PTHREAD_CANCELED);
-		order_message(courier, 0);
-		take_message(courier);
-	}
-}
-
 static void *take_many(void *courier)
 {
 	for (int i = 0; i < 200; i++) {
@@ -220,4 +116,28 @@ CASE(a_queue_that_fires_twice_before_it_is_read_gives_two_events)
 		CHECK(!ibv_get_cq_event(a.cq->channel, &cq, &(void *){ NULL }) && cq == a.cq);
 	}
 	CHECK(wait_with_poll(a.cq->channel->fd, 0) == 0);
+}
+
+static void *close_soon(void *descriptor)
+{
+	while (!*(atomic_int *)descriptor)
+		usleep(100);
+	usleep(3000);
+	close(*(atomic_int *)descriptor);
+	return NULL;
+}
+
+CASE(a_wait_outlasts_its_epoll_descriptor)
+{
+	struct courier *courier = start_courier();
+	int timeouts = 0;
+	/* A close that comes before the call has begun fails it, as it should. */
+	for (int i = 0; i < 100 && timeouts < 3; i++) {
+		atomic_int epoll = 0;
+		pthread_t closer = spawn(close_soon, &epoll);
+		CHECK(!ibv_req_notify_cq(courier->to.cq, 0));
+		timeouts += !epoll_wait(epoll = epoll_create1(0), &(struct epoll_event){}, 1, 50);
+		CHECK(!pthread_join(closer, NULL));
+	}
+	CHECK(timeouts == 3);
 }

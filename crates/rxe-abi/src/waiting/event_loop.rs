@@ -1,17 +1,16 @@
 //! `poll` and `epoll_wait`, for a thread that has armed a completion queue.
 //!
-//! `rxe-preload` sends those calls here. They may unwind, and a signal handler may jump out of
-//! them, so nothing here has a destructor and no handler runs inside the engine.
+//! `rxe-preload` sends those calls here.
 
+use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::time::Duration;
 use std::{mem, ptr, slice};
 
-use libc::{POLLIN, epoll_event, nfds_t, pollfd, sigset_t, timespec};
-use rxe_core::Time;
-use rxe_runtime::{MAX_SOCKETS, Wait, now};
+use libc::{epoll_event, nfds_t, pollfd, sigset_t};
+use rxe_runtime::{MAX_SOCKETS, Wait};
 
-use super::signals::Held;
+use super::attend::{attend, input, sleep};
 use crate::call;
 
 /// A `poll` of more descriptors than this leaves the sockets to the background threads.
@@ -20,15 +19,6 @@ const MAX_POLLED: usize = 120;
 type Poll = unsafe extern "C-unwind" fn(*mut pollfd, nfds_t, c_int) -> c_int;
 type EpollPwait =
     unsafe extern "C-unwind" fn(c_int, *mut epoll_event, c_int, c_int, *const sigset_t) -> c_int;
-
-unsafe extern "C-unwind" {
-    fn ppoll(
-        fds: *mut pollfd,
-        count: nfds_t,
-        time: *const timespec,
-        mask: *const sigset_t,
-    ) -> c_int;
-}
 
 /// What `rxe-preload` calls. It declares the same.
 #[repr(C)]
@@ -71,11 +61,8 @@ unsafe extern "C-unwind" fn poll(
 ) -> c_int {
     // SAFETY: the arguments are the program's own.
     let attempt = || unsafe { real(fds, count, 0) };
-    let finish = |left: Option<Duration>, mask: *const sigset_t| {
-        let left = left.map(to_timespec);
-        // SAFETY: as above, and the other two pointers are null or to live values.
-        unsafe { ppoll(fds, count, left.as_ref().map_or(ptr::null(), ptr::from_ref), mask) }
-    };
+    // SAFETY: as above, and the mask is null or live.
+    let finish = |left, mask| unsafe { sleep(fds, count as usize, left, mask) };
     // With nothing to watch it is a sleep, and no part of an event loop.
     if fds.is_null() || !(1..=MAX_POLLED).contains(&(count as usize)) {
         // SAFETY: as above.
@@ -96,66 +83,21 @@ unsafe extern "C-unwind" fn epoll(
     mask: *const sigset_t,
     real: EpollPwait,
 ) -> c_int {
-    // SAFETY: the arguments are the program's own.
-    let attempt = || unsafe { real(epoll, events, room, 0, ptr::null()) };
-    let finish = |left: Option<Duration>, mask: *const sigset_t| {
-        let left = left.map_or(-1, |left| left.as_nanos().div_ceil(1_000_000) as c_int);
-        // SAFETY: as above, and the mask is null or live.
-        unsafe { real(epoll, events, room, left, mask) }
+    let was_open = Cell::new(false);
+    // The system's call would outlast a descriptor that another thread closes.
+    let call = |timeout: c_int, mask: *const sigset_t| {
+        // SAFETY: the arguments are the program's own, and the mask is null or live.
+        let count = unsafe { real(epoll, events, room, timeout, mask) };
+        let closed = was_open.replace(true) && count < 0 && call::get_errno() == libc::EBADF;
+        (!closed).then_some(count)
+    };
+    let attempt = || call(0, ptr::null()).unwrap_or(0);
+    let finish = |left: Option<Duration>, mask| {
+        let timeout = left.map_or(-1, |left| left.as_nanos().div_ceil(1_000_000) as c_int);
+        // SAFETY: there are no descriptors, and the mask is null or live.
+        call(timeout, mask).unwrap_or_else(|| unsafe { sleep(ptr::null_mut(), 0, left, mask) })
     };
     let mut watched = [input(-1); MAX_SOCKETS + 1];
     watched[MAX_SOCKETS] = input(epoll);
     attend(&mut watched, timeout, mask, attempt, finish)
-}
-
-/// Waits as the program's call would, with its `timeout` in milliseconds and its `mask`, if any.
-///
-/// `watched` has room for the sockets, and then what the call waits for. `attempt` is the call
-/// without its wait. `finish` is the call with the time that is left and a signal mask.
-fn attend(
-    watched: &mut [pollfd],
-    timeout: c_int,
-    mask: *const sigset_t,
-    attempt: impl Fn() -> c_int + Copy,
-    finish: impl Fn(Option<Duration>, *const sigset_t) -> c_int + Copy,
-) -> c_int {
-    let deadline = u64::try_from(timeout).map(|ms| now() + Duration::from_millis(ms)).ok();
-    let mut wait = call::quietly(Wait::begin);
-    // A call that finds something at once need not touch the signals.
-    let mut held: Option<Held> = None;
-    let asleep = |held: &Held| if mask.is_null() { ptr::from_ref(&held.mask) } else { mask };
-
-    let outcome = loop {
-        let Some(doze) = call::quietly(|| wait.as_mut()?.drive()) else { break None };
-        let (found, left) = (attempt(), deadline.unwrap_or(Time::NEVER) - now());
-        if found != 0 || timeout == 0 {
-            break Some(found);
-        }
-        if left.is_zero() {
-            break None;
-        }
-        let mask = asleep(held.get_or_insert_with(Held::new));
-        if !doze.timeout.is_zero() {
-            watched.iter_mut().zip(doze.sockets).for_each(|(place, socket)| *place = input(socket));
-            let time = to_timespec(doze.timeout.min(left));
-            // SAFETY: the slice, the time and the mask are all live.
-            if unsafe { ppoll(watched.as_mut_ptr(), watched.len() as _, &raw const time, mask) } < 0
-            {
-                break (call::get_errno() == libc::EINTR).then_some(-1);
-            }
-        }
-    };
-    call::quietly(|| wait.map(Wait::end));
-    let left = deadline.map(|deadline| deadline - now());
-    let result = outcome.unwrap_or_else(|| finish(left, held.as_ref().map_or(mask, asleep)));
-    held.inspect(Held::release);
-    result
-}
-
-fn input(fd: c_int) -> pollfd {
-    pollfd { fd, events: POLLIN, revents: 0 }
-}
-
-fn to_timespec(time: Duration) -> timespec {
-    timespec { tv_sec: time.as_secs() as _, tv_nsec: time.subsec_nanos() as _ }
 }

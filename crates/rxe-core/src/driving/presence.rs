@@ -18,6 +18,9 @@ const AFTER_ARMING: Duration = Duration::from_millis(1);
 const ABSENT: Duration = Duration::from_millis(2);
 /// For how long an event loop's posts gather. The peer can work on them while the next ones do.
 const GATHER: Duration = Duration::from_micros(140);
+/// A program that sleeps may block anywhere after a post or two. Only turns of this many are worth
+/// the risk that the last ones wait for the tick.
+const FLOCK: u32 = 4;
 /// How many posts in a row may wait to share a system call.
 const BURST: u32 = 128;
 /// After a turn with this many posts, the first of the next will not be alone either.
@@ -115,14 +118,14 @@ impl Presence {
         if post.signaled && unsignaled >= RARE || in_turn.is_multiple_of(BURST) {
             return false;
         }
+        let last_turn = self.posts_last_turn.load(Relaxed);
         match watch {
             Watch::Asleep => false,
             Watch::Attentive => post.earlier >= LONG_QUEUE,
-            Watch::Standby => {
-                let in_company =
-                    post.earlier > 0 || in_turn > 1 || self.posts_last_turn.load(Relaxed) >= STREAM;
-                in_company && (self.waited_at.get() == Time::default() || self.gathers(clock()))
+            Watch::Standby if self.waited_at.get() == Time::default() => {
+                post.earlier > 0 || in_turn > 1 || last_turn >= STREAM
             }
+            Watch::Standby => in_turn.max(last_turn) >= FLOCK && self.gathers(clock()),
         }
     }
 

@@ -93,6 +93,8 @@ pub(super) fn enlist(driver: &Arc<Driver>, now: Time) {
 #[derive(Clone, Copy)]
 pub struct Wait {
     passes: u32,
+    /// When its last pass ended, if it has not slept since.
+    awake_since: Option<Time>,
 }
 
 /// What a waiting thread must wake up for, besides its own descriptors.
@@ -125,7 +127,7 @@ impl Wait {
                 }
             }
             spinner.begin(now);
-            Self { passes: 0 }
+            Self { passes: 0, awake_since: None }
         })
     }
 
@@ -134,13 +136,14 @@ impl Wait {
         self.passes = self.passes.saturating_add(1);
         Roster::with(|Roster { duties, spinner }| {
             let (mut sockets, mut wake_at) = ([-1; MAX_SOCKETS], Time::NEVER);
+            let mut now = now();
+            let began = self.awake_since.unwrap_or(now);
             for (duty, socket) in duties.iter_mut().zip(&mut sockets) {
                 let Some(driver) = duty.seat.and_then(|_| duty.driver()) else {
                     duty.seat = None;
                     continue;
                 };
-                let now = now();
-                if now >= duty.until {
+                if now >= duty.until || spinner.is_tired() {
                     duty.seat = None;
                     driver.hand_back(now);
                     continue;
@@ -150,9 +153,16 @@ impl Wait {
                 });
                 // An owner that this thread has preempted must get to empty the socket.
                 wake_at = wake_at.min(due.unwrap_or(now + NAP)).min(duty.until);
+                now = super::now();
             }
-            let now = (wake_at != Time::NEVER).then(now)?;
+            if wake_at == Time::NEVER {
+                return None;
+            }
+            if self.passes > 1 {
+                spinner.spent(now - began);
+            }
             let timeout = if spinner.spins(now) { Duration::ZERO } else { wake_at - now };
+            self.awake_since = timeout.is_zero().then_some(now);
             Some(Doze { sockets, timeout })
         })?
     }

@@ -95,7 +95,7 @@ fn after_a_turn_of_many_replies_even_the_first_waits() {
 fn a_slow_event_loop_holds_no_reply() {
     let presence = Presence::default();
     wait(&presence, 0);
-    assert_eq!(holds(&presence, 10, 2), [false, true]);
+    assert_eq!(holds(&presence, 10, 5), [false, false, false, true, true]);
     assert_eq!(holds(&presence, 300, 1), [false]);
 }
 
@@ -104,7 +104,7 @@ fn no_post_waits_for_a_thread_that_sleeps() {
     let presence = Presence::default();
     presence.take_seat(at(0), at(10_000)).unwrap();
     presence.taken(at(0));
-    assert_eq!(holds(&presence, 1, 3), [false; 3]);
+    assert_eq!(holds(&presence, 1, 8), [false; 8]);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-use super::at;
+use super::{at, us};
 use crate::driving::Spinner;
 
 /// A wait for something that comes `after` so many microseconds. Returns for how many it spun.
@@ -41,4 +41,14 @@ fn a_packet_prolongs_a_spin_but_starts_none() {
     assert!(spinner.spins(at(80)) && !spinner.spins(at(90)));
     spinner.heard(at(200));
     assert!(!spinner.spins(at(201)));
+}
+
+#[test]
+fn a_wait_that_is_kept_awake_tires_and_the_next_is_fresh() {
+    let mut spinner = Spinner::new();
+    spinner.begin(at(0));
+    let tired = [(); 3].map(|()| (spinner.spent(us(45)), spinner.is_tired()).1);
+    assert_eq!(tired, [false, false, true]);
+    spinner.begin(at(200));
+    assert!(!spinner.is_tired());
 }
