@@ -64,6 +64,14 @@ impl Duty {
     fn driver(&self) -> Option<Arc<Driver>> {
         self.driver.upgrade().filter(|driver| driver.birth.check().is_ok())
     }
+
+    /// Gives its seat back, if it has one.
+    fn rise(&mut self, now: Time) {
+        if let Some((seat, driver)) = self.seat.take().and_then(|seat| Some((seat, self.driver()?)))
+        {
+            driver.presence.rise(seat, now);
+        }
+    }
 }
 
 /// How many live threads have armed a queue.
@@ -119,8 +127,9 @@ impl Wait {
         let now = Self::is_due().then(now)?;
         Roster::with(|Roster { duties, spinner }| {
             for duty in duties.iter_mut().filter(|duty| now < duty.until) {
+                // The last wait may have been abandoned.
+                duty.rise(now);
                 let Some(driver) = duty.driver() else { continue };
-                duty.seat.take().inspect(|&abandoned| driver.presence.rise(abandoned, now));
                 duty.seat = driver.presence.take_seat(now, duty.until);
                 if duty.seat.is_none() {
                     driver.hand_back(now);
@@ -144,7 +153,7 @@ impl Wait {
                     continue;
                 };
                 if now >= duty.until || spinner.is_tired() {
-                    duty.seat = None;
+                    duty.rise(now);
                     driver.hand_back(now);
                     continue;
                 }
@@ -171,13 +180,7 @@ impl Wait {
     pub fn end(self) {
         Roster::with(|Roster { duties, spinner }| {
             let now = now();
-            for duty in duties {
-                if let Some((seat, driver)) =
-                    duty.seat.take().and_then(|seat| Some((seat, duty.driver()?)))
-                {
-                    driver.presence.rise(seat, now);
-                }
-            }
+            duties.iter_mut().for_each(|duty| duty.rise(now));
             spinner.end(self.passes > 1);
         });
     }
