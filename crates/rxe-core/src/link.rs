@@ -91,6 +91,13 @@ pub enum SendError {
     /// The flow has no room now. Other flows may have, and the packet can be offered again.
     #[error("the socket has no room")]
     Busy,
+    /// The system has refused an earlier packet of this flow for good, as it does for want of a
+    /// route or because of a firewall. Each refusal is told once; the packet can be offered again.
+    #[error("{}", std::io::Error::from_raw_os_error(*os_error))]
+    Refused {
+        /// The system's reason.
+        os_error: i32,
+    },
     /// The path is known not to carry packets this long.
     #[error("the packet is too long for the path")]
     TooLong {

@@ -229,7 +229,7 @@ impl Replies {
                     }
                     continue;
                 }
-                Err(Unsent::Link(SendError::Busy)) => {
+                Err(Unsent::Link(SendError::Busy | SendError::Refused { .. })) => {
                     self.paused_until = Some(env.now + BUSY_WAIT);
                     break;
                 }

@@ -201,7 +201,9 @@ impl Requester {
 
     pub(super) fn hold_up(&mut self, entry: u32, unsent: Unsent, qp: &Identity, env: &Env) {
         match unsent {
-            Unsent::Link(SendError::Busy) => self.recovery.pause_until(env.now + BUSY_WAIT),
+            Unsent::Link(SendError::Busy | SendError::Refused { .. }) => {
+                self.recovery.pause_until(env.now + BUSY_WAIT);
+            }
             Unsent::Link(SendError::TooLong { .. }) => {
                 let peer = match self.queue.get(entry).map(|wqe| wqe.value.request.target) {
                     Some(Target::Datagram { route, .. }) => route.destination,
