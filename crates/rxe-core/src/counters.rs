@@ -76,6 +76,8 @@ counters! {
     SocketOverflows "socket_overflows" "Packets or batches that a full receive buffer dropped.",
     SendErrors "send_errors" "Packets that the system refused to send.",
     FaultsInjected "faults_injected" "Packets lost, repeated or delayed on request.",
+
+    CongestionNoticesSent "congestion_notices_sent" "Congestion notification packets sent.",
 }
 
 impl fmt::Display for Counter {

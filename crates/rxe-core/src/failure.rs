@@ -4,6 +4,7 @@ use crate::Gid;
 use crate::completion::Status;
 use crate::counters::Counter;
 use crate::event::Event;
+use crate::link::SendError;
 use crate::memory::{BindError, Denied};
 use crate::queue::Overflow;
 use crate::wire::Nak;
@@ -42,6 +43,14 @@ pub enum Failure {
         /// How often the request was sent and timed out.
         tries: u8,
     },
+    /// No answer came, because this machine did not send the request.
+    #[error("this machine could not send to {peer}: {cause}")]
+    Unsent {
+        /// The peer's address.
+        peer: Gid,
+        /// What stood in the way.
+        cause: SendError,
+    },
     /// The peer kept answering that it was not ready.
     #[error("{peer} had no receive posted after {tries} tries")]
     NotReady {
@@ -75,7 +84,7 @@ impl Failure {
             }
             Self::Window(_) => Status::WindowBind,
             Self::BadResponse => Status::BadResponse,
-            Self::NoReply { .. } => Status::RetryExceeded,
+            Self::NoReply { .. } | Self::Unsent { .. } => Status::RetryExceeded,
             Self::NotReady { .. } => Status::RnrRetryExceeded,
             Self::Nak(Nak::RemoteAccess) => Status::RemoteAccess,
             Self::Nak(Nak::RemoteOperation) => Status::RemoteOperation,

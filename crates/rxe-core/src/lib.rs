@@ -16,13 +16,13 @@ pub mod icrc;
 pub mod limits;
 pub mod link;
 pub mod memory;
+pub mod path;
 pub mod qp;
 pub mod queue;
 pub mod shard;
 pub mod wire;
 pub mod work;
 
-mod congestion;
 mod envelope;
 mod ids;
 mod mtu;

@@ -9,6 +9,8 @@ use crate::{Gid, Slot};
 
 /// The UDP port that RoCEv2 packets are sent to.
 pub const ROCE_PORT: u16 = 4791;
+/// The bits of a traffic class that belong to ECN.
+const ECN: u8 = 0b11;
 
 /// The IP header fields that a sender chooses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -21,6 +23,20 @@ pub struct Route {
     pub traffic_class: u8,
     /// The IPv4 TTL or IPv6 hop limit. When sending, 0 asks for the system's default.
     pub hop_limit: u8,
+}
+
+impl Route {
+    /// Whether the network has marked the packet as having met congestion (RFC 3168).
+    #[inline]
+    pub fn is_marked(&self) -> bool {
+        self.traffic_class & ECN == ECN
+    }
+
+    /// The way back, in the same class of service.
+    pub fn reversed(&self) -> Self {
+        let traffic_class = self.traffic_class & !ECN;
+        Self { source: self.destination, destination: self.source, traffic_class, hop_limit: 0 }
+    }
 }
 
 /// Where a packet goes. The receiver steers a whole batch by its first packet, so only packets of

@@ -21,13 +21,13 @@ pub(crate) struct Sequel<'a, 'b> {
 }
 
 impl<'a, 'b> Sequel<'a, 'b> {
-    /// Only a Middle can be continued, or the slice of a WRITE.
+    /// Only a Middle can be continued, or the slice of a WRITE or of a READ's response.
     #[inline(always)]
     pub(crate) fn of(leader: &'a Packet<'b>, batch: &'a mut Verifier<'b>) -> Option<Self> {
         let Packet { headers: Headers { opcode, reth, .. }, payload } = leader;
         let continues = payload.len() >= MIN_PAYLOAD_LEN
             && match (opcode.position(), opcode.operation(), opcode.extra()) {
-                (Position::Middle, ..) => true,
+                (Position::Middle, ..) | (Position::Only, Operation::ReadResponse, _) => true,
                 (Position::Only, Operation::Write, Extra::None) => {
                     reth.length as usize == payload.len()
                 }
@@ -54,7 +54,8 @@ impl<'a, 'b> Sequel<'a, 'b> {
     #[inline]
     pub(crate) fn place(self, mut room: Span<'_>) -> u32 {
         let Packet { headers: Headers { opcode, .. }, payload } = self.leader;
-        let (start, len, ends) = (opcode.headers_len(), payload.len(), opcode.position().ends());
+        let ends = opcode.position().ends() && opcode.operation() == Operation::Write;
+        let (start, len) = (opcode.headers_len(), payload.len());
         let mut placed = 0;
         while placed < self.counted
             && let Some((here, rest)) = room.split_at(len)

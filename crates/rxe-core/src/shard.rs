@@ -8,11 +8,11 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::congestion::{PeerId, Peers};
 use crate::counters::{Counter, Counters};
 use crate::link::{Batch, Link};
 use crate::memory::KeyTable;
 use crate::numbers::Numbers;
+use crate::path::{PathId, PathReport, Paths, Turn};
 use crate::qp::{
     Arrival, Attributes, Changes, Env, ModifyError, Qp, QpConfig, QpHandle, QpKind, State, XrcQueue,
 };
@@ -35,6 +35,8 @@ pub struct ShardConfig {
     pub port_mtu: Mtu,
     /// The size of its socket's receive buffer, as the kernel reports it.
     pub receive_buffer: usize,
+    /// Whether its queue pairs use [the extension](crate::wire::Marks) with peers that know it.
+    pub extensions: bool,
     /// Where its random queue pair numbers start from.
     pub seed: u64,
 }
@@ -58,7 +60,7 @@ pub struct Shard {
     doorbell: Arc<Doorbell>,
     /// The queue pairs that want a turn. One that has been destroyed since is passed over.
     ready: VecDeque<u16>,
-    /// The queue pairs, all of one peer, whose ACKs follow the data of this call of `transmit`.
+    /// The queue pairs, all of one path, whose ACKs follow the data of this call of `transmit`.
     acknowledging: Vec<u16>,
     timers: Timers,
     groups: FxHashMap<Gid, Vec<u16>>,
@@ -73,8 +75,10 @@ impl Shard {
             port_mtu: config.port_mtu,
             keys: KeyTable::default(),
             xrc_queues: FxHashMap::default(),
-            peers: Peers::new(config.receive_buffer),
+            extensions: config.extensions,
+            paths: Paths::new(config.receive_buffer),
             pool: Default::default(),
+            report: Vec::new(),
             counters: Counters::default(),
         };
         Self {
@@ -123,8 +127,13 @@ impl Shard {
     fn dispatch(&mut self, arrival: &Arrival<'_>) -> Result<(), Counter> {
         let (opcode, qpn) = (arrival.packet.headers.opcode, arrival.packet.headers.destination);
         if opcode.service().is_none() {
-            let notice = opcode.operation() == Operation::Congestion;
-            return Err(if notice { Counter::Congestion } else { Counter::UnknownOpcode });
+            if opcode != Opcode::CNP {
+                return Err(Counter::UnknownOpcode);
+            }
+            if let Some(qp) = self.qps.get_mut(&qpn.index()).filter(|_| qpn.slot() == self.slot) {
+                qp.slow_down(arrival.route, &mut self.env);
+            }
+            return Err(Counter::Congestion);
         }
         match qpn.slot() == self.slot {
             true => self.deliver(qpn.index(), arrival),
@@ -169,6 +178,7 @@ impl Shard {
     #[inline]
     pub fn expire(&mut self, now: Time) {
         self.env.advance(now);
+        self.env.pool.expire(now);
         while let Some(index) = self.timers.pop_due(now) {
             if let Some(qp) = self.qps.get_mut(&index) {
                 qp.expire(&mut self.env);
@@ -186,11 +196,11 @@ impl Shard {
         self.doorbell.answer(|index| wake(qps, index, ready));
 
         let limit = self.env.counters.get(Counter::BytesSent) + TRANSMIT_BYTES;
-        let mut peer = None;
+        let mut path = None;
         for _ in 0..TRANSMIT_TURNS {
             let Some(index) = self.ready.pop_front() else { break };
-            let next = self.qps.get(&index).and_then(|qp| qp.peer());
-            if std::mem::replace(&mut peer, next) != next {
+            let next = self.qps.get(&index).and_then(|qp| qp.path());
+            if std::mem::replace(&mut path, next) != next {
                 self.acknowledge(link);
             }
             let Some(qp) = self.qps.get_mut(&index) else { continue };
@@ -202,7 +212,7 @@ impl Shard {
                 true => self.acknowledging.push(index),
                 false => self.timers.wake_by(index, qp.deadline()),
             }
-            self.pass_turn(peer);
+            self.pass_turn(path);
             if self.env.counters.get(Counter::BytesSent) >= limit {
                 break;
             }
@@ -223,11 +233,14 @@ impl Shard {
         }
     }
 
-    /// Wakes the queue pair that is next in line for a peer's window, if that has room.
+    /// Wakes the queue pair that is next in line on a path, now or when its turn comes.
     #[inline]
-    fn pass_turn(&mut self, peer: Option<PeerId>) {
-        if let Some(next) = peer.and_then(|peer| self.env.peers.get(peer).turn()) {
-            wake(&mut self.qps, next, &mut self.ready);
+    fn pass_turn(&mut self, path: Option<PathId>) {
+        let Some(path) = path.map(|id| &self.env.paths[id]) else { return };
+        let Some(next) = path.first_in_line() else { return };
+        match path.turn(self.env.now) {
+            Turn::Wait(until) => self.timers.wake_by(next, until),
+            Turn::Burst(_) | Turn::Scout => wake(&mut self.qps, next, &mut self.ready),
         }
     }
 
@@ -240,7 +253,12 @@ impl Shard {
     /// When [`expire`](Self::expire) should next be called.
     #[inline]
     pub fn deadline(&self) -> Time {
-        self.timers.earliest()
+        self.timers.earliest().min(self.env.pool.deadline())
+    }
+
+    /// The paths that its reliable queue pairs send on.
+    pub fn paths(&self) -> impl Iterator<Item = PathReport> {
+        self.env.paths.reports()
     }
 
     /// Sends every ACK that is being held, as a process must before it exits.
@@ -270,10 +288,10 @@ impl Shard {
     ) -> Result<(), ModifyError> {
         self.env.advance(now);
         let qp = self.qps.get_mut(&qpn.index()).ok_or(ModifyError::UnknownQp(qpn))?;
-        let peer = qp.peer();
+        let path = qp.path();
         qp.modify(changes, &mut self.env, link)?;
         schedule(qp, qpn.index(), &mut self.ready);
-        self.pass_turn(peer);
+        self.pass_turn(path);
         Ok(())
     }
 
@@ -286,10 +304,10 @@ impl Shard {
     pub fn destroy_qp(&mut self, qpn: Qpn, link: &mut impl Link) {
         let index = qpn.index();
         let Some(mut qp) = self.qps.remove(&index) else { return };
-        let peer = qp.peer();
+        let path = qp.path();
         qp.release_ack(&mut self.env, link);
         qp.reset(&mut self.env);
-        self.pass_turn(peer);
+        self.pass_turn(path);
         self.timers.cancel(index);
         self.ready.retain(|&ready| ready != index);
         self.groups.retain(|_, members| {

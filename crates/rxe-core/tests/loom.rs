@@ -310,8 +310,13 @@ impl Link for Unplugged {
 #[test]
 fn a_receive_that_races_the_error_state_is_flushed() {
     model(|| {
-        let config =
-            ShardConfig { slot: Slot(1), port_mtu: Mtu::B1024, receive_buffer: 0, seed: 0 };
+        let config = ShardConfig {
+            slot: Slot(1),
+            port_mtu: Mtu::B1024,
+            receive_buffer: 0,
+            extensions: true,
+            seed: 0,
+        };
         let (mut shard, (cq, _), observer) =
             (Shard::new(config), completion_queue(1), Arc::new(|_: Event| ()));
         let queue = Arc::new(ReceiveQueue::new(Pd(0), 1, 0, observer.clone()).unwrap());

@@ -17,6 +17,8 @@ pub struct Settings {
     /// Whether the kernel or the NIC may cut batches into packets. A NIC that does not number the
     /// pieces 0, 1, 2 and so on breaks their IPv4 ICRCs.
     pub segmentation: bool,
+    /// Whether to use what two rxe ends add to RoCEv2.
+    pub extensions: bool,
     /// Damage to do to outgoing packets.
     pub faults: Option<Faults>,
     /// Where to record packets.
@@ -26,9 +28,9 @@ pub struct Settings {
 /// An environment variable holds something that cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum SettingsError {
-    /// The switch is neither on nor off.
-    #[error("{name}: expected `on` or `off`, not {0:?}", name = Settings::SEGMENTATION_VARIABLE)]
-    Segmentation(String),
+    /// A switch is neither on nor off.
+    #[error("{0}: expected `on` or `off`, not {1:?}")]
+    Switch(&'static str, String),
     /// The faults cannot be parsed.
     #[error("{name}: {0}", name = Settings::FAULT_VARIABLE)]
     Faults(FaultsError),
@@ -40,6 +42,8 @@ pub enum SettingsError {
 impl Settings {
     /// `off` turns [`Settings::segmentation`] off.
     pub const SEGMENTATION_VARIABLE: &str = "RXE_SEGMENTATION";
+    /// `off` turns [`Settings::extensions`] off.
+    pub const EXTENSIONS_VARIABLE: &str = "RXE_EXTENSIONS";
     /// Holds [`Faults`] as text.
     pub const FAULT_VARIABLE: &str = "RXE_FAULT";
     /// Names a [`Capture`] to append to.
@@ -52,6 +56,7 @@ impl Settings {
             peer_port,
             send_buffer: 4 << 20,
             segmentation: true,
+            extensions: true,
             faults: None,
             capture: None,
         }
@@ -60,11 +65,15 @@ impl Settings {
     /// Applies those of the environment variables that are set and not empty.
     pub fn with_environment(mut self) -> Result<Self, SettingsError> {
         let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
-        if let Some(switch) = variable(Self::SEGMENTATION_VARIABLE) {
-            self.segmentation = match &*switch.to_string_lossy() {
+        for (name, setting) in [
+            (Self::SEGMENTATION_VARIABLE, &mut self.segmentation),
+            (Self::EXTENSIONS_VARIABLE, &mut self.extensions),
+        ] {
+            let Some(switch) = variable(name) else { continue };
+            *setting = match &*switch.to_string_lossy() {
                 "on" | "1" => true,
                 "off" | "0" => false,
-                other => return Err(SettingsError::Segmentation(other.to_owned())),
+                other => return Err(SettingsError::Switch(name, other.to_owned())),
             };
         }
         if let Some(faults) = variable(Self::FAULT_VARIABLE) {

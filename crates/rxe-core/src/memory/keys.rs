@@ -11,7 +11,7 @@ use crate::work::Sge;
 use crate::{Lkey, Rkey};
 
 /// The queue pair through which memory is reached.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Accessor {
     pub(crate) pd: Pd,
     /// Unlike its number, this is never used for another.

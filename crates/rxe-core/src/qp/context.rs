@@ -7,11 +7,11 @@ use rustc_hash::FxHashMap;
 
 use super::middles::Middles;
 use super::{Attributes, QpKind, SharedState};
-use crate::congestion::Peers;
 use crate::counters::{Counter, Counters};
 use crate::event::Observer;
 use crate::link::{Flow, Link, Run, SendError};
 use crate::memory::{Accessor, Denied, KeyTable, Pd, Span};
+use crate::path::Paths;
 use crate::queue::{CompletionQueue, ReceiveQueue};
 use crate::reorder::Pool;
 use crate::wire::Headers;
@@ -55,8 +55,12 @@ pub(crate) struct Env {
     pub(crate) port_mtu: Mtu,
     pub(crate) keys: KeyTable,
     pub(crate) xrc_queues: FxHashMap<Srqn, XrcQueue>,
-    pub(crate) peers: Peers,
+    /// Whether to offer and accept the extension.
+    pub(crate) extensions: bool,
+    pub(crate) paths: Paths,
     pub(crate) pool: Pool,
+    /// Room for the report of a NAK that is being sent.
+    pub(crate) report: Vec<u8>,
     pub(crate) counters: Counters,
 }
 

@@ -2,20 +2,27 @@
 
 mod answer;
 mod attributes;
+mod burst;
 mod completer;
 mod context;
 mod datagram;
+mod dialect;
+mod gap;
 mod handle;
 mod inbox;
 mod middles;
+mod notices;
 mod outgoing;
 mod recovery;
 mod replies;
 mod requester;
+mod requests;
 mod responder;
+mod seat;
 mod siblings;
 mod slicing;
 mod stopping;
+mod window;
 
 use std::sync::Arc;
 
@@ -27,16 +34,17 @@ pub(crate) use datagram::Arrival;
 use handle::SharedState;
 pub use handle::{QpHandle, SendCapacity, Witness};
 use inbox::Inbox;
+use notices::{Brake, Notices};
 pub use replies::ACK_HOLD;
-use requester::{Progress, Requester};
+use requester::Requester;
 use responder::Responder;
 
 use crate::completion::Status;
-use crate::congestion::PeerId;
 use crate::counters::Counter;
 use crate::event::{Event, Observer};
-use crate::link::Link;
+use crate::link::{Link, Route};
 use crate::memory::{Accessor, Pd};
+use crate::path::PathId;
 use crate::queue::{self, CompletionQueue, Doorbell, ReceiveQueue, SizeError};
 use crate::sequel::Sequel;
 use crate::wire::{DEFAULT_PKEY, Operation, Service};
@@ -77,6 +85,8 @@ pub(crate) struct Qp {
     requester: Requester,
     responder: Responder,
     inbox: Inbox,
+    notices: Notices,
+    brake: Brake,
     established: bool,
     /// Whether it is on its shard's ready list.
     pub(crate) scheduled: bool,
@@ -109,17 +119,12 @@ impl Qp {
                 observer,
                 shared: Arc::clone(&state),
             },
-            requester: Requester {
-                queue,
-                cq: send_cq,
-                peer: None,
-                early: Default::default(),
-                at: Progress::default(),
-                recovery: Default::default(),
-            },
+            requester: Requester::new(queue, send_cq),
             responder: Responder::default(),
             inbox: receives
                 .map_or_else(Inbox::default, |from| Inbox::new(from.queue, from.shared, from.cq)),
+            notices: Notices::default(),
+            brake: Brake::default(),
             established: false,
             scheduled: false,
         };
@@ -137,13 +142,13 @@ impl Qp {
     }
 
     pub(crate) fn attributes(&self) -> Attributes {
-        let send_psn = self.requester.at.psn(self.requester.at.assigned);
+        let send_psn = self.requester.next_psn();
         Attributes { send_psn, receive_psn: self.responder.expected, ..self.identity.attributes }
     }
 
     #[inline]
-    pub(crate) fn peer(&self) -> Option<PeerId> {
-        self.requester.peer
+    pub(crate) fn path(&self) -> Option<PathId> {
+        self.requester.path()
     }
 
     pub(crate) fn modify(
@@ -170,16 +175,14 @@ impl Qp {
             self.responder.expected = psn;
         }
         if let Some(psn) = changes.send_psn {
-            self.requester.at.origin = psn;
+            self.requester.restart(psn, env);
         }
         let sends = matches!(attributes.state, State::ReadyToSend | State::Drain);
         if sends
             && self.kind().service().is_reliable()
-            && (self.peer().is_none() || changes.route.is_some())
+            && (self.path().is_none() || changes.route.is_some())
         {
-            self.leave_peer(env);
-            let flow = self.identity.flow();
-            self.requester.peer = Some(env.peers.acquire(flow.route.destination, flow.slot));
+            self.requester.connect(&self.identity, env);
         }
         Ok(())
     }
@@ -221,6 +224,17 @@ impl Qp {
             return Err(Counter::BadPkey);
         }
 
+        if from.is_marked() && opcode.operation() != Operation::Ack {
+            let connected = service != Service::Ud;
+            let sender =
+                if connected { qp.attributes.peer_qpn } else { packet.headers.deth.source };
+            self.notices.marked(from, sender, env.now);
+            // Responses come no faster than this end asks for them.
+            if let Some(path) = requester.path().filter(|_| is_response) {
+                env.paths[path].marked(env.now);
+            }
+        }
+
         if is_response {
             if let Err(failure) = requester.complete(packet, qp, env) {
                 self.fail_send(failure, env);
@@ -242,6 +256,21 @@ impl Qp {
         Ok(())
     }
 
+    /// Slows down, on a congestion notice that came by `route`.
+    #[cold]
+    pub(crate) fn slow_down(&mut self, route: &Route, env: &mut Env) {
+        if self.kind() != QpKind::Ud && route.source != self.identity.attributes.route.destination {
+            return;
+        }
+        // Another rxe asks for READs more slowly by itself.
+        if !self.responder.replies.is_extended() {
+            self.brake.apply(env.now);
+        }
+        if let Some(path) = self.path() {
+            env.paths[path].marked(env.now);
+        }
+    }
+
     /// Takes the packets that continue one which it has just received, and returns how many.
     #[inline]
     pub(crate) fn receive_sequel(&mut self, sequel: Sequel<'_, '_>, env: &Env) -> Option<u32> {
@@ -261,18 +290,16 @@ impl Qp {
     /// Takes one turn at sending, and returns whether another is wanted at once.
     #[inline]
     pub(crate) fn transmit(&mut self, env: &mut Env, link: &mut impl Link) -> bool {
-        let mut more =
-            self.responder.replies.send_answers(&self.identity, env, link).unwrap_or_else(
-                |failure| {
-                    self.fail_receive(failure, env);
-                    false
-                },
-            );
+        self.notices.send(env, link);
+        let mut more = self.responder.replies.has_answers() && self.answer(env, link);
         match self.state() {
             State::ReadyToSend | State::Drain => {
-                let sent = self.requester.at.sent;
-                more |= self.requester.transmit(&self.identity, env, link);
-                if self.requester.at.sent > sent {
+                let sent = self.requester.sent();
+                match self.path() {
+                    Some(_) => self.requester.transmit(&self.identity, env, link),
+                    None => more |= self.send_unreliably(env, link),
+                }
+                if self.requester.sent() > sent {
                     self.responder.replies.application_replied(env.now);
                 }
                 if let Err(failure) = self.requester.retire(&self.identity, env) {
@@ -287,6 +314,33 @@ impl Qp {
         more
     }
 
+    /// Sends a turn's worth of responses, and returns whether more are ready.
+    #[inline]
+    fn answer(&mut self, env: &mut Env, link: &mut impl Link) -> bool {
+        let (budget, before) = (self.brake.budget(env.now), env.counters.get(Counter::BytesSent));
+        let answered = self.responder.replies.send_answers(budget, &self.identity, env, link);
+        if let Some(until) = self.brake.sent(env.counters.get(Counter::BytesSent) - before, env.now)
+        {
+            self.responder.replies.pause_until(until);
+        }
+        answered.unwrap_or_else(|failure| {
+            self.fail_receive(failure, env);
+            false
+        })
+    }
+
+    /// Sends a turn's worth of requests that nothing will answer, and returns whether more are ready.
+    #[inline]
+    fn send_unreliably(&mut self, env: &mut Env, link: &mut impl Link) -> bool {
+        let (budget, before) = (self.brake.budget(env.now), env.counters.get(Counter::BytesSent));
+        let more = self.requester.transmit_unreliably(budget, &self.identity, env, link);
+        if let Some(until) = self.brake.sent(env.counters.get(Counter::BytesSent) - before, env.now)
+        {
+            self.requester.pause_until(until);
+        }
+        more
+    }
+
     /// Whether [`acknowledge`](Self::acknowledge) has something to send.
     #[inline]
     pub(crate) fn owes_ack(&self, now: Time) -> bool {
@@ -296,10 +350,11 @@ impl Qp {
     /// Sends the ACK or NAK that is due, which a turn leaves for last.
     #[inline]
     pub(crate) fn acknowledge(&mut self, env: &mut Env, link: &mut impl Link) {
-        self.responder.replies.send_ack(&self.identity, env, link);
+        self.responder.acknowledge(&self.identity, env, link);
     }
 
     pub(crate) fn expire(&mut self, env: &mut Env) {
+        self.responder.expire(env);
         if let Err(failure) = self.requester.expire(&self.identity, env) {
             self.fail_send(failure, env);
         }
@@ -307,13 +362,13 @@ impl Qp {
 
     #[inline]
     pub(crate) fn deadline(&self) -> Time {
-        self.requester.deadline().min(self.responder.replies.deadline())
+        self.requester.deadline().min(self.responder.deadline())
     }
 
     #[inline]
     fn notice_drained(&mut self) {
         let attributes = &mut self.identity.attributes;
-        if attributes.draining && self.requester.at.started == 0 {
+        if attributes.draining && self.requester.is_idle() {
             attributes.draining = false;
             if attributes.notify_drained {
                 self.identity.observer.event(Event::Drained);

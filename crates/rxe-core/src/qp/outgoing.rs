@@ -7,17 +7,13 @@ use zerocopy::IntoBytes;
 use super::QpKind;
 use super::context::{Env, Identity, Unsent};
 use super::handle::Wqe;
-use super::requester::Requester;
-use crate::Mtu;
 use crate::completion::Notice;
 use crate::link::{Flow, Link};
 use crate::memory::{Denied, KeyTable};
 use crate::queue::Entry;
-use crate::wire::{AtomicEth, Deth, Extra, Headers, Opcode, Operation, Position, Reth};
+use crate::wire::{AtomicEth, Deth, Extra, Headers, Marks, Opcode, Operation, Position, Reth};
 use crate::work::{Remote, SendFlags, Sge, Target, Work};
-
-/// A responder sends all that a READ asks for at once, so a long one is asked for in pieces.
-const READ_PIECE: u32 = 64 << 10;
+use crate::{Mtu, Psn};
 
 impl Entry<'_, Wqe> {
     #[inline]
@@ -43,18 +39,6 @@ impl Entry<'_, Wqe> {
 }
 
 impl Wqe {
-    /// Where the request packet that covers `seq` ends: a READ's covers all its responses.
-    #[inline]
-    pub(super) fn piece_end(&self, seq: u64, mtu: Mtu) -> u64 {
-        match self.request.work {
-            Work::Read { .. } => {
-                let piece = u64::from(mtu.packets(READ_PIECE));
-                self.end.min(self.first + ((seq - self.first) | (piece - 1)) + 1)
-            }
-            _ => seq + 1,
-        }
-    }
-
     /// The offset and length of the bytes that packets `from..to` carry.
     #[inline]
     pub(super) fn bytes(&self, from: u64, to: u64, mtu: Mtu) -> (u32, u32) {
@@ -73,7 +57,21 @@ impl Wqe {
     }
 }
 
-impl Requester {
+/// Writes a requester's packets.
+#[derive(Clone, Copy)]
+pub(super) struct Outgoing<'a> {
+    pub(super) qp: &'a Identity,
+    /// The PSN of packet 0.
+    pub(super) origin: Psn,
+    pub(super) marks: Marks,
+}
+
+impl Outgoing<'_> {
+    #[inline(always)]
+    pub(super) fn psn(&self, seq: u64) -> Psn {
+        self.origin + seq as u32
+    }
+
     /// Sends the request packet that covers `packets`: one, unless it is a READ's.
     #[inline]
     pub(super) fn emit(
@@ -81,13 +79,12 @@ impl Requester {
         entry: Entry<'_, Wqe>,
         packets: Range<u64>,
         wants_ack: bool,
-        qp: &Identity,
         env: &mut Env,
         link: &mut impl Link,
     ) -> Result<(), Unsent> {
-        let (wqe, work) = (entry.value, &entry.value.request.work);
+        let (qp, wqe, work) = (self.qp, entry.value, &entry.value.request.work);
         let (offset, bytes) = wqe.bytes(packets.start, packets.end, packet_size(qp));
-        let mut headers = self.headers(wqe, packets, qp);
+        let mut headers = self.headers(wqe, packets);
         headers.ack_request = qp.kind.service().is_reliable() && (wants_ack || !work.pushes());
         let flow = match wqe.request.target {
             Target::Datagram { route, qpn, .. } => Flow { route, slot: qpn.slot() },
@@ -110,11 +107,10 @@ impl Requester {
         &self,
         entry: Entry<'_, Wqe>,
         packets: Range<u64>,
-        qp: &Identity,
         env: &mut Env,
         link: &mut impl Link,
     ) -> u32 {
-        let headers = self.headers(entry.value, packets.start..packets.start + 1, qp);
+        let (qp, headers) = (self.qp, self.headers(entry.value, packets.start..packets.start + 1));
         let (offset, len) = entry.value.bytes(packets.start, packets.end, qp.attributes.mtu);
         // An inline request has no buffers in its list, so its packets are sent singly.
         env.send_run(link, qp, &headers, |keys| {
@@ -123,14 +119,16 @@ impl Requester {
     }
 
     #[inline(always)]
-    pub(super) fn headers(&self, wqe: &Wqe, packets: Range<u64>, qp: &Identity) -> Headers {
+    pub(super) fn headers(&self, wqe: &Wqe, packets: Range<u64>) -> Headers {
+        let qp = self.qp;
         let (offset, bytes) = wqe.bytes(packets.start, packets.end, packet_size(qp));
         let position = match wqe.sliced {
             true => Position::Only,
             false => Position::new(packets.start == wqe.first, packets.end == wqe.end),
         };
         let mut headers =
-            Headers::new(Opcode::default(), qp.attributes.peer_qpn, self.at.psn(packets.start));
+            Headers::new(Opcode::default(), qp.attributes.peer_qpn, self.psn(packets.start));
+        headers.marks = self.marks;
         let (operation, notice) = describe(wqe, offset, bytes, &mut headers);
         let extra;
         (extra, headers.extra) = match notice {

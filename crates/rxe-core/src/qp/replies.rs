@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use super::answer::Answer;
 use super::context::{BUSY_WAIT, Env, Identity, Unsent};
-use crate::congestion::QUANTUM;
 use crate::counters::Counter;
 use crate::failure::{Failure, Refusal};
 use crate::link::{Link, SendError};
 use crate::memory::{Access, Accessor};
 use crate::wire::{
-    Aeth, Extra, Headers, Nak, Opcode, Operation, Position, Reth, RnrTimer, Syndrome,
+    Aeth, Extra, Headers, MAX_MESSAGE_LEN, Marks, Nak, Opcode, Operation, Position, Reth, RnrTimer,
+    Syndrome,
 };
 use crate::{Mtu, Order, Psn, Time};
 
@@ -54,9 +54,30 @@ pub(super) struct Replies {
     /// When the last message arrived, until the application replies to it.
     awaiting_reply: Option<Time>,
     rhythm: u8,
+    /// What every response says: whether the requester's offer of the extension was accepted.
+    marks: Marks,
 }
 
 impl Replies {
+    pub(super) fn accept_extension(&mut self) {
+        self.marks = Marks::RXE;
+    }
+
+    #[inline]
+    pub(super) fn is_extended(&self) -> bool {
+        !self.marks.is_empty()
+    }
+
+    #[inline]
+    pub(super) fn has_answers(&self) -> bool {
+        !self.pending.is_empty()
+    }
+
+    /// Lets no answer leave before `time`.
+    pub(super) fn pause_until(&mut self, time: Time) {
+        self.paused_until = self.paused_until.max(Some(time));
+    }
+
     /// Notes that a SEND or WRITE packet was executed.
     #[inline]
     pub(super) fn executed(&mut self, request: &Headers, urgent: bool, now: Time) {
@@ -142,6 +163,37 @@ impl Replies {
                 && self.pending.len() < 2 * MAX_PENDING)
     }
 
+    /// The answer that a piece of a READ, with this `psn` and `source`, goes on from.
+    pub(super) fn continued(
+        &self,
+        psn: Psn,
+        by: Accessor,
+        source: Reth,
+        mtu: Mtu,
+    ) -> Option<usize> {
+        let place = self.pending.iter().rposition(|reply| !reply.repeat)?;
+        let Reply { psn: next, packets, answer: Answer::Data(old_by, old), .. } =
+            self.pending[place]
+        else {
+            return None;
+        };
+        ((next + packets, old_by, old.rkey) == (psn, by, source.rkey)
+            && u64::from(old.length) == u64::from(packets) * u64::from(mtu.bytes())
+            && old.address.checked_add(old.length.into()) == Some(source.address)
+            && (1..=MAX_MESSAGE_LEN - old.length).contains(&source.length))
+        .then_some(place)
+    }
+
+    /// Makes the answer that was [`continued`](Self::continued) longer, and returns by how many PSNs.
+    pub(super) fn lengthen(&mut self, place: usize, length: u32, mtu: Mtu) -> u32 {
+        let (reply, packets) = (&mut self.pending[place], mtu.packets(length));
+        if let Answer::Data(_, source) = &mut reply.answer {
+            source.length += length;
+        }
+        (reply.packets, self.ack) = (reply.packets + packets, None);
+        packets
+    }
+
     /// Queues the answer to a new request, and returns how many PSNs that takes.
     pub(super) fn answer(&mut self, psn: Psn, answer: Answer, qp: &Identity) -> u32 {
         self.msn = self.msn.wrapping_add(1);
@@ -181,13 +233,14 @@ impl Replies {
 
     fn repeat(&mut self, psn: Psn, packets: u32, answer: Answer) {
         let mut reply = Reply { psn, packets, begun: false, answer, repeat: true, msn: self.msn };
+        let covers = |old: &Reply| psn.since(old.psn) + packets <= old.packets;
+        if self.pending.iter().any(covers) {
+            return;
+        }
         // A requester that goes back into a READ no longer listens to the rest of its response.
         if let Some(place) =
             self.pending.iter().position(|old| old.psn + old.packets == psn + packets)
         {
-            if self.pending[place].packets >= packets {
-                return;
-            }
             reply.repeat = self.pending.remove(place).is_none_or(|old| old.repeat);
         }
         if self.pending.len() < MAX_PENDING || !reply.repeat {
@@ -205,25 +258,25 @@ impl Replies {
         }
     }
 
-    /// Sends a turn's worth of answers, and returns whether more are ready.
+    /// Sends about `budget` bytes of answers, and returns whether more are ready.
     #[inline]
     pub(super) fn send_answers(
         &mut self,
+        mut budget: u32,
         qp: &Identity,
         env: &mut Env,
         link: &mut impl Link,
     ) -> Result<bool, Failure> {
         self.paused_until.take_if(|until| *until <= env.now);
-        let mut budget = QUANTUM;
         while let Some(reply) = self.pending.front_mut().filter(|_| self.paused_until.is_none()) {
             if budget == 0 {
                 return Ok(true);
             }
             let (psn, repeat) = (reply.psn, reply.repeat);
-            let (nak, failure) = match reply.send_next(qp, env, link) {
+            let (nak, failure) = match reply.send_next(self.marks, qp, env, link) {
                 Ok(bytes) => {
                     budget = budget.saturating_sub(bytes.max(256));
-                    budget -= reply.send_middles(budget, qp, env, link);
+                    budget -= reply.send_middles(budget, self.marks, qp, env, link);
                     if reply.packets == 0 {
                         self.pending.pop_front();
                     }
@@ -248,7 +301,7 @@ impl Replies {
             // The duplicate may be a straggler from before the key was withdrawn. Then the
             // requester ignores the NAK, and the connection must carry on.
             self.pending.pop_front();
-            _ = self.send_syndrome(psn, Syndrome::Nak(nak), qp, env, link);
+            _ = self.send_syndrome(psn, Syndrome::Nak(nak), &[], qp, env, link);
         }
         Ok(false)
     }
@@ -259,11 +312,17 @@ impl Replies {
         self.ack.filter(|_| self.pending.is_empty() && self.ack_by <= now)
     }
 
-    /// Sends the ACK or NAK that is due.
+    /// Sends the ACK or NAK that is due, with a `report` if that is not empty.
     #[inline]
-    pub(super) fn send_ack(&mut self, qp: &Identity, env: &mut Env, link: &mut impl Link) {
+    pub(super) fn send_ack(
+        &mut self,
+        report: &[u8],
+        qp: &Identity,
+        env: &mut Env,
+        link: &mut impl Link,
+    ) {
         let Some((psn, syndrome)) = self.due_ack(env.now) else { return };
-        match self.send_syndrome(psn, syndrome, qp, env, link) {
+        match self.send_syndrome(psn, syndrome, report, qp, env, link) {
             Ok(()) => self.ack = None,
             Err(_) => self.ack_by = env.now + BUSY_WAIT,
         }
@@ -273,14 +332,22 @@ impl Replies {
         &self,
         psn: Psn,
         syndrome: Syndrome,
+        report: &[u8],
         qp: &Identity,
         env: &mut Env,
         link: &mut impl Link,
     ) -> Result<(), Unsent> {
         let opcode = Opcode::only(qp.kind.service(), Operation::Ack);
         let aeth = Aeth { syndrome, msn: self.msn };
-        let headers = Headers { aeth, ..Headers::new(opcode, qp.attributes.peer_qpn, psn) };
-        env.send(link, &qp.flow(), &headers, 0, |_, _| Ok(()))?;
+        let headers = Headers {
+            aeth,
+            marks: self.marks,
+            ..Headers::new(opcode, qp.attributes.peer_qpn, psn)
+        };
+        env.send(link, &qp.flow(), &headers, report.len() as u32, |_, payload| {
+            payload.copy_from_slice(report);
+            Ok(())
+        })?;
         match syndrome {
             Syndrome::Rnr(_) => env.counters.count(Counter::RnrNaksSent),
             Syndrome::Nak(Nak::Sequence) => env.counters.count(Counter::SequenceNaksSent),
@@ -292,16 +359,31 @@ impl Replies {
     /// When something that waits must be sent.
     #[inline]
     pub(super) fn deadline(&self) -> Time {
-        let ack = self.ack.filter(|_| self.pending.is_empty()).map(|_| self.ack_by);
-        ack.or(self.paused_until).unwrap_or(Time::NEVER)
+        let due =
+            if self.has_answers() { self.paused_until } else { self.ack.map(|_| self.ack_by) };
+        due.unwrap_or(Time::NEVER)
     }
 }
 
 impl Reply {
+    /// The next packet's headers. The packets of a batch must be of one length, and a Middle is
+    /// shorter than the others. So another rxe is sent each as an Only.
+    #[inline(always)]
+    fn headers(&self, operation: Operation, marks: Marks, qp: &Identity) -> Headers {
+        let position = match marks.is_empty() {
+            true => Position::new(!self.begun, self.packets == 1),
+            false => Position::Only,
+        };
+        let opcode = Opcode::new(qp.kind.service(), operation, position, Extra::None);
+        let aeth = Aeth { syndrome: Syndrome::ACK, msn: self.msn };
+        Headers { aeth, marks, ..Headers::new(opcode, qp.attributes.peer_qpn, self.psn) }
+    }
+
     /// Sends one packet, and returns the length of its payload.
     #[inline]
     fn send_next(
         &mut self,
+        marks: Marks,
         qp: &Identity,
         env: &mut Env,
         link: &mut impl Link,
@@ -313,11 +395,7 @@ impl Reply {
             Answer::Original(value) => (Operation::AtomicAck, value, 0),
             Answer::Done => (Operation::ReadResponse, 0, 0),
         };
-        let position = Position::new(!self.begun, self.packets == 1);
-        let opcode = Opcode::new(qp.kind.service(), operation, position, Extra::None);
-        let aeth = Aeth { syndrome: Syndrome::ACK, msn: self.msn };
-        let headers =
-            Headers { aeth, original, ..Headers::new(opcode, qp.attributes.peer_qpn, self.psn) };
+        let headers = Headers { original, ..self.headers(operation, marks, qp) };
         env.send(link, &qp.flow(), &headers, len, |keys, payload| match self.answer {
             Answer::Data(by, source) => {
                 Ok(keys.remote(by, source, Access::REMOTE_READ)?.read(payload)?)
@@ -328,19 +406,19 @@ impl Reply {
         Ok(len)
     }
 
-    /// Sends up to `budget` bytes in the Middle packets that come next, and returns how many.
+    /// Sends up to `budget` bytes in the packets that come before the last, and returns how many.
     #[inline]
     fn send_middles(
         &mut self,
         budget: u32,
+        marks: Marks,
         qp: &Identity,
         env: &mut Env,
         link: &mut impl Link,
     ) -> u32 {
         let (Answer::Data(by, source), 2..) = (self.answer, self.packets) else { return 0 };
-        let (service, mtu) = (qp.kind.service(), qp.attributes.mtu.bytes());
-        let opcode = Opcode::new(service, Operation::ReadResponse, Position::Middle, Extra::None);
-        let headers = Headers::new(opcode, qp.attributes.peer_qpn, self.psn);
+        let (headers, mtu) =
+            (self.headers(Operation::ReadResponse, marks, qp), qp.attributes.mtu.bytes());
         let middles = Reth { length: budget.min((self.packets - 1) * mtu), ..source };
         let sent = env.send_run(link, qp, &headers, |keys| {
             keys.remote(by, middles, Access::REMOTE_READ).ok()

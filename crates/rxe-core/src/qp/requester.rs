@@ -1,287 +1,440 @@
-//! The requester: starts send requests in order, and decides when their packets may leave.
+//! The requester: decides when a queue pair's packets may leave, and acts on what comes of them.
 //!
-//! Packets are numbered here by a 64-bit sequence that never wraps, and get their PSNs on the way
-//! out. `unacked <= cursor <= sent <= assigned` always holds.
+//! It joins parts that know nothing of each other. [`Requests`] has the work, the [`SendWindow`]
+//! knows what has become of each packet, the [`Completer`] takes responses, [`Recovery`] watches the
+//! time, a [`Seat`] deals with the path, and a [`Burst`] writes packets.
 
 use std::sync::Arc;
 
+use super::burst::{Burst, Pending};
+use super::completer::{Completer, Outcome};
 use super::context::{BUSY_WAIT, Env, Identity, Unsent};
+use super::dialect::Dialect;
 use super::handle::Wqe;
-use super::outgoing::packet_size;
-use super::recovery::Recovery;
-use super::slicing::Accepted;
-use super::{QpKind, State};
-use crate::congestion::{PACKET_OVERHEAD, PeerId, QUANTUM};
+use super::recovery::{Alarm, Recovery};
+use super::requests::Requests;
+use super::seat::{Allowance, Seat};
+use super::window::SendWindow;
+use crate::completion::Status;
 use crate::counters::Counter;
 use crate::failure::Failure;
 use crate::link::{Link, SendError};
-use crate::memory::Access;
-use crate::queue::{CompletionQueue, Entry, Reader};
-use crate::reorder::Reorder;
-use crate::work::{SendFlags, Target, Work};
+use crate::path::{Feedback, Loss, PACKET_OVERHEAD, PathId};
+use crate::queue::{CompletionQueue, Reader};
+use crate::sequel::Sequel;
+use crate::wire::{Packet, Report, RnrTimer};
+use crate::work::Target;
 use crate::{Psn, Time};
 
-/// With this many requests behind it, a message's completion can wait for the next ones'.
-const DEEP_QUEUE: u32 = 8;
-
-/// The sending side of a queue pair. The completer and recovery work on the same state.
+/// The sending side of a queue pair.
 pub(super) struct Requester {
-    pub(super) queue: Reader<Wqe>,
-    pub(super) cq: Option<Arc<CompletionQueue>>,
+    requests: Requests,
+    window: SendWindow,
+    completer: Completer,
+    recovery: Recovery,
     /// Set while a reliable queue pair is ready to send.
-    pub(super) peer: Option<PeerId>,
-    /// Responses that came after a gap.
-    pub(super) early: Reorder,
-    pub(super) at: Progress,
-    pub(super) recovery: Recovery,
+    seat: Option<Seat>,
+    dialect: Dialect,
+    mood: Mood,
 }
 
-/// How far the requester has come.
+/// What one event leaves for the next to know.
 #[derive(Default)]
-pub(super) struct Progress {
-    /// The PSN of packet 0.
-    pub(super) origin: Psn,
-    /// The oldest packet that is not done with.
-    pub(super) unacked: u64,
-    /// The responder has executed every packet before this, though some answers may be missing.
-    pub(super) executed: u64,
-    /// The next packet to send, and how far behind the queue's head its request is.
-    pub(super) cursor: u64,
-    pub(super) cursor_entry: u32,
-    /// The first packet that has never been sent.
-    pub(super) sent: u64,
-    /// The packet after the last one that asked for an ACK.
-    pub(super) asked: u64,
-    /// The first packet that belongs to no request yet, and how many requests have theirs.
-    pub(super) assigned: u64,
-    pub(super) started: u32,
-    /// Outstanding request packets of READs and atomics.
-    pub(super) reads: u32,
-    /// This queue pair's part of what is in flight to the peer.
-    pub(super) charged: u32,
-    /// The packets before this no longer count in it, and when that last changed.
-    pub(super) refunded: u64,
-    pub(super) advanced_at: Time,
-    pub(super) in_line: bool,
-    pub(super) accepted: Accepted,
-    /// A request that fails once those before it have finished.
-    pub(super) doomed: Option<(u32, Failure)>,
-}
-
-impl Progress {
-    #[inline]
-    pub(super) fn psn(&self, seq: u64) -> Psn {
-        self.origin + seq as u32
-    }
-
-    pub(super) fn doom(&mut self, entry: u32, failure: Failure) {
-        if self.doomed.is_none_or(|(earlier, _)| entry < earlier) {
-            self.doomed = Some((entry, failure));
-        }
-    }
+struct Mood {
+    /// Responses have come that have yet to be [digested](Requester::digest).
+    heard: bool,
+    probe: bool,
+    /// Its packets have been written off, and it sends no more until it hears from the peer.
+    stalled: bool,
+    /// The packet that it last went back to. One NAK for it is all that a responder owes.
+    went_back_to: Option<u64>,
+    pending: Pending,
 }
 
 impl Requester {
-    /// Sends what may be sent now. Returns whether more is ready that no window holds back.
-    #[inline]
-    pub(super) fn transmit(&mut self, qp: &Identity, env: &mut Env, link: &mut impl Link) -> bool {
-        self.resend(qp, env, link);
-        let Some(peer) = self.peer else {
-            let more = self.prepare(qp, env) && self.burst(QUANTUM, qp, env, link);
-            // Nothing will answer: an unreliable packet is done with once it has left.
-            self.at.executed = self.at.sent;
-            return more;
-        };
-
-        let index = qp.qpn.index();
-        let mut ready = self.prepare(qp, env);
-        if ready && !std::mem::replace(&mut self.at.in_line, true) {
-            env.peers.get(peer).join(index);
+    pub(super) fn new(queue: Reader<Wqe>, cq: Option<Arc<CompletionQueue>>) -> Self {
+        Self {
+            requests: Requests::new(queue, cq),
+            window: SendWindow::default(),
+            completer: Completer::default(),
+            recovery: Recovery::default(),
+            seat: None,
+            dialect: Dialect::Standard,
+            mood: Mood::default(),
         }
-        // A lone packet after a timeout or a refusal need not queue behind everyone's data.
-        let our_turn =
-            ready && (env.peers.get(peer).turn() == Some(index) || self.recovery.careful);
-        if our_turn {
-            ready = self.burst(env.peers.get(peer).quantum(), qp, env, link);
-        } else if ready && self.recovery.cut_short {
-            ready = self.burst(1, qp, env, link);
-        }
-        if self.at.in_line && (our_turn || !ready) {
-            env.peers.get(peer).leave(index);
-            self.at.in_line = ready;
-            if ready {
-                env.peers.get(peer).join(index);
-            }
-        }
-        false
     }
 
-    /// Sends about `budget` bytes from the cursor, and returns whether more is ready.
     #[inline]
-    fn burst(
+    pub(super) fn path(&self) -> Option<PathId> {
+        self.seat.as_ref().map(|seat| seat.path)
+    }
+
+    /// The PSN that the next request will get.
+    pub(super) fn next_psn(&self) -> Psn {
+        self.window.psn(self.requests.assigned())
+    }
+
+    /// How many packets it has sent for the first time.
+    #[inline]
+    pub(super) fn sent(&self) -> u64 {
+        self.window.sent()
+    }
+
+    /// Whether no request is under way.
+    #[inline]
+    pub(super) fn is_idle(&self) -> bool {
+        self.requests.started() == 0
+    }
+
+    /// Sends about `budget` bytes for an unreliable queue pair, and returns whether more are ready.
+    #[inline]
+    pub(super) fn transmit_unreliably(
         &mut self,
-        mut budget: u32,
+        budget: u32,
         qp: &Identity,
         env: &mut Env,
         link: &mut impl Link,
     ) -> bool {
-        let mtu = packet_size(qp);
-        let (began, mut charge) = (self.at.cursor, 0);
-        let was_cut_short = std::mem::take(&mut self.recovery.cut_short);
-        let mut ready = true;
-        while ready && budget > 0 {
-            let (entry, seq) = (self.at.cursor_entry, self.at.cursor);
-            let Some(wqe) = self.queue.get(entry) else { break };
-            let mut end = wqe.value.piece_end(seq, mtu);
-            let (_, mut bytes) = wqe.value.bytes(seq, end, mtu);
-            let cost = bytes.max(2 * PACKET_OVERHEAD);
-            budget = budget.saturating_sub(cost);
-            let stop = self.recovery.stops_after(|| wqe.value.claims_receive(seq));
-            let pauses = budget == 0 || end == wqe.value.end;
-            let asks = stop || pauses && !self.streams_on(wqe.value, end, charge + bytes, qp, env);
-
-            if let Err(unsent) = self.emit(wqe, seq..end, asks, qp, env, link) {
-                let unasked = seq > wqe.value.first && wqe.value.request.work.pushes();
-                self.recovery.cut_short = if seq == began { was_cut_short } else { unasked };
-                self.hold_up(entry, unsent, qp, env);
-                ready = false;
-                break;
-            }
-            if asks {
-                self.at.asked = end;
-            }
-            let pushes = wqe.value.request.work.pushes();
-            if pushes && !stop && end + 1 < wqe.value.end {
-                // Some of the budget is left for a packet that asks for an ACK.
-                let room = u64::from(budget.saturating_sub(1) / mtu.bytes());
-                let middles =
-                    self.emit_middles(wqe, end..(end + room).min(wqe.value.end - 1), qp, env, link);
-                end += u64::from(middles);
-                bytes += middles * mtu.bytes();
-                budget -= middles * mtu.bytes();
-            }
-            if seq < self.at.sent {
-                env.counters
-                    .add(Counter::Resends, if pushes { end.min(self.at.sent) - seq } else { 1 });
-            } else {
-                self.at.reads += u32::from(wqe.value.request.work.fetches());
-            }
-            charge += bytes + (end - seq) as u32 * PACKET_OVERHEAD;
-            self.at.cursor = end;
-            self.at.sent = self.at.sent.max(end);
-            if stop {
-                self.recovery.wait_for(seq);
-            } else if pushes && wqe.value.end - wqe.value.first == 1 {
-                let siblings = self.emit_siblings(budget / cost, qp, env, link);
-                charge += siblings * (bytes + PACKET_OVERHEAD);
-                budget -= siblings * cost;
-            }
-            ready = self.prepare(qp, env);
-        }
-        if self.at.cursor > began {
-            self.launched(began, charge, qp, env);
-        }
-        ready
+        let more = self.burst(Allowance::Burst(budget), qp, env, link);
+        // Nothing will answer: a packet is done with once it has left.
+        self.window.execute(self.window.sent());
+        self.window.news(Default::default(), env.now);
+        more
     }
 
-    /// Whether so much follows at once after packet `end` that it can do the asking for an ACK. Each
-    /// ACK costs both ends a system call. Should nothing follow after all, a probe asks.
+    /// Sends what a reliable queue pair's path allows. The path calls it again when it has room.
     #[inline]
-    fn streams_on(&self, wqe: &Wqe, end: u64, sending: u32, qp: &Identity, env: &mut Env) -> bool {
-        let Some(peer) = self.peer.filter(|_| wqe.length >= QUANTUM && wqe.request.work.pushes())
-        else {
-            return false;
+    pub(super) fn transmit(&mut self, qp: &Identity, env: &mut Env, link: &mut impl Link) {
+        self.digest(qp, env);
+        if std::mem::take(&mut self.mood.probe) {
+            self.probe(qp, env, link);
+        }
+        let owed = self.window.is_awaiting();
+        let must_ask = self.mood.pending.is_cut_short() && owed;
+        let wants = (must_ask || !self.mood.stalled) && self.writer(qp).is_ready(env);
+        let Self { seat: Some(seat), recovery, .. } = self else { return };
+        let path = &mut env.paths[seat.path];
+        if !wants {
+            return seat.leave(path);
+        }
+        // A lone packet after a timeout or a refusal need not queue behind everyone's data.
+        let allowance = match recovery.is_careful() {
+            true => Some(Allowance::Lone),
+            false => {
+                seat.ask(owed, |path| recovery.timeout(&qp.attributes, &path.rtt), path, env.now)
+            }
         };
-        let unasked = end.saturating_sub(self.at.asked) * u64::from(qp.attributes.mtu.bytes());
-        (end < wqe.end || self.queue.get(self.at.cursor_entry + DEEP_QUEUE).is_some())
-            && end > self.at.sent
-            && self.recovery.may_probe()
-            && env.peers.get(peer).can_wait_for_ack(unasked, sending)
+        // No answer may come until a packet asks for one, so that waits for neither window nor line.
+        let Some(allowance) = allowance.or(must_ask.then_some(Allowance::Burst(1))) else { return };
+
+        let packets = env.counters.get(Counter::PacketsSent);
+        let more = self.burst(allowance, qp, env, link);
+        let Self { seat: Some(seat), recovery, window, .. } = self else { return };
+        let path = &mut env.paths[seat.path];
+        if env.counters.get(Counter::PacketsSent) != packets {
+            seat.settle(window.charge(), path, env.now);
+            recovery.launched(owed, &qp.attributes, &path.rtt, env.now);
+        }
+        if more {
+            seat.join(path);
+        }
     }
 
-    pub(super) fn hold_up(&mut self, entry: u32, unsent: Unsent, qp: &Identity, env: &Env) {
+    #[inline]
+    fn writer<'a>(&'a mut self, qp: &'a Identity) -> Burst<'a> {
+        let Self { requests, window, recovery, dialect, mood, .. } = self;
+        let path = self.seat.as_ref().map(|seat| seat.path);
+        Burst {
+            requests,
+            window,
+            recovery,
+            pending: &mut mood.pending,
+            dialect: *dialect,
+            path,
+            qp,
+        }
+    }
+
+    /// Returns whether more is ready.
+    #[inline]
+    fn burst(
+        &mut self,
+        allowance: Allowance,
+        qp: &Identity,
+        env: &mut Env,
+        link: &mut impl Link,
+    ) -> bool {
+        self.writer(qp).send(allowance, env, link).unwrap_or_else(|(entry, unsent)| {
+            self.hold_up(entry, unsent, qp, env);
+            false
+        })
+    }
+
+    #[cold]
+    fn probe(&mut self, qp: &Identity, env: &mut Env, link: &mut impl Link) {
+        // A probe is a guess, and must not fail a request that may well have arrived.
+        if let Err(Unsent::Link(error @ SendError::Refused { .. })) =
+            self.writer(qp).probe(env, link)
+        {
+            self.recovery.obstructed(error);
+        }
+        self.settle(env);
+    }
+
+    #[cold]
+    fn hold_up(&mut self, entry: u32, unsent: Unsent, qp: &Identity, env: &Env) {
         match unsent {
-            Unsent::Link(SendError::Busy | SendError::Refused { .. }) => {
-                self.recovery.pause_until(env.now + BUSY_WAIT);
-            }
             Unsent::Link(SendError::TooLong { .. }) => {
-                let peer = match self.queue.get(entry).map(|wqe| wqe.value.request.target) {
+                let peer = match self.requests.get(entry).map(|wqe| wqe.value.request.target) {
                     Some(Target::Datagram { route, .. }) => route.destination,
                     _ => qp.attributes.route.destination,
                 };
-                self.at.doom(entry, Failure::PathMtu(peer));
+                self.requests.doom(entry, Failure::PathMtu(peer));
             }
-            Unsent::Memory(denied) => self.at.doom(entry, Failure::LocalBuffer(denied)),
+            Unsent::Link(error) => {
+                self.recovery.pause_until(env.now + BUSY_WAIT);
+                // The timeout runs however long the link stays busy.
+                if let Some(seat) = &self.seat {
+                    self.recovery.obstructed(error);
+                    self.recovery.listen(&qp.attributes, &env.paths[seat.path].rtt, env.now);
+                }
+            }
+            Unsent::Memory(denied) => self.requests.doom(entry, Failure::LocalBuffer(denied)),
         }
     }
 
-    /// Moves the cursor to a request with packets left, and says whether one may be sent now.
+    /// Lets nothing leave before `time`.
+    pub(super) fn pause_until(&mut self, time: Time) {
+        self.recovery.pause_until(time);
+    }
+
+    /// Completes the requests that are done. On an error, the oldest that is left is to blame.
     #[inline]
-    fn prepare(&mut self, qp: &Identity, env: &Env) -> bool {
-        if self.recovery.holds_back() {
-            return false;
+    pub(super) fn retire(&mut self, qp: &Identity, env: &Env) -> Result<(), Failure> {
+        self.requests.retire(self.window.unacked(), qp, env)
+    }
+
+    /// Handles one response.
+    #[inline]
+    pub(super) fn complete(
+        &mut self,
+        response: &Packet<'_>,
+        qp: &Identity,
+        env: &mut Env,
+    ) -> Result<(), Failure> {
+        let outcome =
+            self.completer.take(response, &mut self.window, &mut self.requests, qp, env)?;
+        if !matches!(outcome, Outcome::Stray) {
+            self.dialect.heard(response.headers.marks);
+            self.mood.heard = true;
         }
-        loop {
-            let entry = self.at.cursor_entry;
-            if self.at.doomed.is_some_and(|(doomed, _)| entry >= doomed)
-                || (entry == self.at.started && !self.start(qp, env))
-            {
-                return false;
-            }
-            let Some(Entry { value: wqe, .. }) = self.queue.get(entry) else { return false };
-            if self.at.cursor < wqe.end {
-                let needs_credit = wqe.request.work.fetches() && self.at.cursor >= self.at.sent;
-                // With a depth of 0 the request would wait for ever; the peer can refuse it instead.
-                return !needs_credit || self.at.reads < qp.attributes.max_reads.max(1).into();
-            }
-            self.at.cursor_entry += 1;
+        match outcome {
+            Outcome::Stray | Outcome::Taken => {}
+            // Either NAK is stale if the responder is known to have got further.
+            Outcome::Missing(seq) | Outcome::NotReady(seq, _) if seq < self.window.executed() => {}
+            Outcome::Missing(seq) => self.missing(seq, response.payload, qp, env),
+            Outcome::NotReady(seq, timer) => self.refused(seq, timer, qp, env)?,
+        }
+        Ok(())
+    }
+
+    /// Takes the responses that continue one which it has just taken, and returns how many.
+    #[inline]
+    pub(super) fn continue_read(
+        &mut self,
+        sequel: Sequel<'_, '_>,
+        qp: &Identity,
+        env: &Env,
+    ) -> Option<u32> {
+        let placed =
+            self.completer.continue_read(sequel, &mut self.window, &self.requests, qp, env);
+        self.mood.heard |= placed.is_some();
+        placed
+    }
+
+    /// Handles a sequence NAK. Without a report, the responder is taken to have kept nothing after
+    /// the gap, as kernel rxe and most adapters do not.
+    #[cold]
+    fn missing(&mut self, seq: u64, payload: &[u8], qp: &Identity, env: &mut Env) {
+        if let Some(report) = Report::parse(payload).filter(|_| self.dialect == Dialect::Extended) {
+            self.mood.pending.note_report();
+            return self.window.report(seq, report);
+        }
+        // Kernel rxe also follows an RNR NAK with a sequence NAK, which tells nothing new.
+        if self.window.is_due(seq) || self.mood.went_back_to == Some(seq) {
+            return;
+        }
+        self.digest(qp, env);
+        let sent = self.window.sent_at(seq);
+        self.go_back(seq, qp, env);
+        if let Some(seat) = &self.seat {
+            env.paths[seat.path].lost(1, Loss::Unknown, sent, env.now);
         }
     }
 
-    /// Checks the next request and gives it its sequence numbers, if there is one that may start.
+    /// Handles an RNR NAK.
+    #[cold]
+    fn refused(
+        &mut self,
+        seq: u64,
+        timer: RnrTimer,
+        qp: &Identity,
+        env: &mut Env,
+    ) -> Result<(), Failure> {
+        // The wait may have begun already.
+        let Some(path) = self.path().filter(|_| !self.window.is_due(seq)) else { return Ok(()) };
+        self.go_back(seq, qp, env);
+        let until = env.paths[path].book_retry(env.now).max(env.now + timer.wait());
+        self.recovery.refused(until, &qp.attributes)
+    }
+
+    fn go_back(&mut self, seq: u64, qp: &Identity, env: &mut Env) {
+        self.digest(qp, env);
+        self.window.go_back(seq);
+        if !self.window.is_awaiting() {
+            self.recovery.rest();
+        }
+        (self.mood.went_back_to, self.mood.stalled, self.mood.probe) = (Some(seq), false, false);
+        self.settle(env);
+    }
+
+    /// Tells the path and the timers what the latest responses have shown, once for all of them.
     #[inline]
-    fn start(&mut self, qp: &Identity, env: &Env) -> bool {
-        let entry = self.at.started;
-        let Some(wqe) = self.queue.get(entry) else { return false };
-        let fenced = wqe.value.request.flags.contains(SendFlags::FENCE) && self.at.reads > 0;
-        if fenced || qp.attributes.state != State::ReadyToSend {
-            return false;
-        }
-        let (length, port_mtu) = (wqe.value.length, env.port_mtu.bytes());
-        let buffers = |needed| {
-            env.keys.check(qp.accessor.pd, wqe.sges(), needed).map_err(Failure::LocalBuffer)
+    fn digest(&mut self, qp: &Identity, env: &mut Env) {
+        let Self {
+            seat: Some(seat), window, recovery, mood: mood @ Mood { heard: true, .. }, ..
+        } = self
+        else {
+            return;
         };
-        let packets = packet_size(qp).packets(length);
-        let packets = match &wqe.value.request.work {
-            Work::Send(_) if qp.kind == QpKind::Ud && length > port_mtu => {
-                Err(Failure::DatagramTooLong { length, mtu: port_mtu })
-            }
-            // One packet's buffers are checked as it is filled, before anything leaves.
-            Work::Send(_) | Work::Write { .. } if packets == 1 => Ok(1),
-            Work::Send(_) | Work::Write { .. } => buffers(Access::empty()).map(|()| packets),
-            Work::Read { .. } | Work::CompareSwap { .. } | Work::FetchAdd { .. } => {
-                buffers(Access::LOCAL_WRITE).map(|()| packets)
-            }
-            Work::AtomicWrite { .. } | Work::Flush { .. } => Ok(1),
-            Work::Bind(bind) => {
-                env.keys.bind(qp.accessor, bind).map(|()| 0).map_err(Failure::Window)
-            }
-            Work::Invalidate(rkey) => {
-                env.keys.invalidate(qp.accessor, *rkey, false).map(|()| 0).map_err(Failure::Window)
-            }
-        };
-        // A WRITE with no earlier request under way is not part of a stream.
-        let sliced = matches!(wqe.value.request.work, Work::Write { remote, immediate: None }
-            if entry > 0 && self.at.accepted.covers(remote, length));
-        match (packets, self.queue.get_mut(entry)) {
-            (Ok(packets), Some(wqe)) => {
-                wqe.sliced = sliced;
-                (wqe.first, wqe.end) = (self.at.assigned, self.at.assigned + u64::from(packets));
-                (self.at.assigned, self.at.started) = (wqe.end, entry + 1);
-            }
-            (Err(failure), _) => self.at.doom(entry, failure),
-            (_, None) => {}
+        let (path, now) = (&mut env.paths[seat.path], env.now);
+        let news = window.news(path.rtt.least(), now);
+        match news.timed {
+            Some(sent) if !news.doubtful => path.rtt.measured(sent, now),
+            Some(sent) if recovery.has_asked_again() => path.rtt.bounded(sent, now),
+            _ => {}
         }
-        self.at.started > entry
+        let cost = mood.pending.packet_cost().max(PACKET_OVERHEAD);
+        let lost = u32::try_from(news.lost).map_or(u32::MAX, |lost| lost.saturating_mul(cost));
+        let delivered = seat.charged().saturating_sub(window.charge()).saturating_sub(lost);
+        path.heard(Feedback { delivered, sent: news.sent }, now);
+        if news.lost > 0 {
+            path.lost(news.lost, Loss::Bytes(lost), news.sent, now);
+        }
+        seat.settle(window.charge(), path, now);
+
+        (mood.heard, mood.stalled) = (false, false);
+        if news.advanced {
+            recovery.advanced(window.unacked());
+        }
+        if news.progressed {
+            recovery.progressed();
+            mood.probe = false;
+        }
+        match window.is_awaiting() {
+            true => recovery.listen(&qp.attributes, &path.rtt, now),
+            false => recovery.rest(),
+        }
+    }
+
+    fn settle(&mut self, env: &mut Env) {
+        if let Some(seat) = &mut self.seat {
+            seat.settle(self.window.charge(), &mut env.paths[seat.path], env.now);
+        }
+    }
+
+    /// When [`expire`](Self::expire) next has something to do.
+    #[inline]
+    pub(super) fn deadline(&self) -> Time {
+        let seat = self.seat.as_ref().map_or(Time::NEVER, Seat::deadline);
+        self.recovery.deadline().min(self.completer.deadline()).min(seat)
+    }
+
+    /// Acts on the timers that have run out.
+    pub(super) fn expire(&mut self, qp: &Identity, env: &mut Env) -> Result<(), Failure> {
+        self.recovery.resume(env.now);
+        self.digest(qp, env);
+        let Some(id) = self.path() else { return Ok(()) };
+        if self.window.is_awaiting() {
+            self.recovery.listen(&qp.attributes, &env.paths[id].rtt, env.now);
+        }
+        if self.completer.deadline() <= env.now {
+            self.start_over(qp, env);
+        }
+        while let Some(alarm) = self.recovery.expire(&qp.attributes, &env.paths[id].rtt, env.now)? {
+            let path = &mut env.paths[id];
+            match alarm {
+                Alarm::Timeout(since) => {
+                    env.counters.count(Counter::Timeouts);
+                    since.inspect(|&since| path.timed_out(since, env.now));
+                    self.start_over(qp, env);
+                }
+                _ if !self.window.is_awaiting() => {}
+                Alarm::Probe => {
+                    env.counters.count(Counter::Probes);
+                    self.mood.probe = true;
+                    if self.seat.as_ref().is_some_and(|seat| seat.is_overtaken(path)) {
+                        self.stand_aside(env);
+                    }
+                }
+                Alarm::Stall if path.is_shared() => self.stand_aside(env),
+                Alarm::Stall => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives up on every packet that is not done with.
+    fn start_over(&mut self, qp: &Identity, env: &mut Env) {
+        self.completer.forget(env);
+        self.go_back(self.window.unacked(), qp, env);
+        self.mood.went_back_to = None;
+    }
+
+    /// Leaves the window to the path's other queue pairs, until the peer answers this one.
+    fn stand_aside(&mut self, env: &mut Env) {
+        self.window.write_off();
+        self.mood.stalled = true;
+        self.settle(env);
+    }
+
+    /// Completes everything that is queued: the first request with `status`, the rest as flushed.
+    pub(super) fn flush(&mut self, status: Status, qp: &Identity, env: &Env) {
+        self.requests.flush(status, qp, env);
+    }
+
+    /// Forgets everything in flight, and numbers the next packet `psn`.
+    pub(super) fn restart(&mut self, psn: Psn, env: &mut Env) {
+        self.requests.restart();
+        self.completer.forget(env);
+        self.window = SendWindow::starting_at(psn);
+        (self.recovery, self.mood) = Default::default();
+        self.settle(env);
+        if let Some(seat) = &mut self.seat {
+            seat.leave(&mut env.paths[seat.path]);
+        }
+    }
+
+    /// Takes a seat on the path to the peer, in place of any other.
+    pub(super) fn connect(&mut self, qp: &Identity, env: &mut Env) {
+        self.disconnect(env);
+        let flow = qp.flow();
+        let path = env.paths.acquire(flow.route.destination, flow.slot);
+        (self.seat, self.dialect) =
+            (Some(Seat::new(path, qp.qpn.index())), Dialect::new(env.extensions));
+    }
+
+    fn disconnect(&mut self, env: &mut Env) {
+        self.restart(self.next_psn(), env);
+        if let Some(seat) = self.seat.take() {
+            env.paths.release(seat.path);
+        }
+    }
+
+    /// Discards all work, with no completions, and gives back everything that the shard lent.
+    pub(super) fn reset(&mut self, env: &mut Env) {
+        self.disconnect(env);
+        self.requests.discard();
+        (self.window, self.dialect) = (SendWindow::default(), Dialect::Standard);
     }
 }

@@ -3,25 +3,24 @@
 use super::QpKind;
 use super::answer::Answer;
 use super::context::{Env, Identity, XrcQueue};
+use super::gap::Gap;
 use super::inbox::Inbox;
 use super::replies::Replies;
 use crate::completion::{Completion, CompletionKind, Notice, Status};
 use crate::counters::Counter;
 use crate::failure::{Failure, Refusal};
+use crate::link::Link;
 use crate::memory::{Access, Accessor};
 use crate::queue::Overflow;
-use crate::reorder::Reorder;
 use crate::sequel::Sequel;
-use crate::wire::{Extra, Headers, MAX_MESSAGE_LEN, Operation, Packet, Reth};
-use crate::{Order, Psn, Rkey};
+use crate::wire::{Extra, Headers, MAX_MESSAGE_LEN, Marks, Nak, Operation, Packet, Reth, Syndrome};
+use crate::{Order, Psn, Rkey, Time};
 
 /// The receiving side of a connected queue pair.
 #[derive(Default)]
 pub(super) struct Responder {
     pub(super) expected: Psn,
     pub(super) replies: Replies,
-    /// Requests that came after a gap.
-    pub(super) early: Reorder,
     message: Option<Message>,
     gap: Gap,
     /// The PSN of the last request to arrive, in order or not.
@@ -36,13 +35,13 @@ struct Message {
     target: Reth,
 }
 
-/// What the requester has been told about the expected packet. It is told only once.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Gap {
-    #[default]
-    Unreported,
-    Missing,
-    NotReady,
+/// What executing a request leaves to be sent.
+enum Done {
+    /// An ACK at most.
+    Placed,
+    Answer(Answer),
+    /// More of the answer that waits in this place.
+    Continues(usize),
 }
 
 /// Why a request was not executed.
@@ -75,24 +74,65 @@ impl Responder {
         env: &mut Env,
     ) -> Result<(), Failure> {
         let previous = std::mem::replace(&mut self.last_arrival, request.headers.psn);
+        if request.headers.marks.contains(Marks::RXE) && env.extensions {
+            self.replies.accept_extension();
+        }
         match request.headers.psn.relative_to(self.expected) {
-            Order::Expected => self.accept(request, inbox, qp, env)?,
+            Order::Expected if self.gap.is_closed() => {
+                return self.accept(request, false, inbox, qp, env);
+            }
+            Order::Expected => return self.catch_up(request, inbox, qp, env),
             Order::Duplicate => {
                 env.counters.count(Counter::Duplicates);
                 self.replay(&request.headers, previous, qp, env);
-                return Ok(());
             }
             Order::Ahead => {
                 env.counters.count(Counter::OutOfOrder);
-                // After an RNR NAK the requester sends everything again anyway.
-                if self.gap != Gap::NotReady {
-                    self.early.keep(request, self.expected, env.now, &mut env.pool);
-                    self.report_gap();
+                // Another rxe is kept up to date; any other peer is told only once.
+                let news = request.headers.ack_request || request.headers.psn != previous + 1;
+                if self.gap.keep(
+                    request,
+                    self.expected,
+                    news && self.replies.is_extended(),
+                    qp,
+                    env,
+                ) {
+                    self.replies.missing(self.expected);
                 }
-                return Ok(());
             }
         }
-        if self.early.first().is_some() { self.catch_up(inbox, qp, env) } else { Ok(()) }
+        Ok(())
+    }
+
+    /// Sends the ACK or NAK that is due.
+    #[inline]
+    pub(super) fn acknowledge(&mut self, qp: &Identity, env: &mut Env, link: &mut impl Link) {
+        match self.replies.due_ack(env.now) {
+            Some((psn, Syndrome::Nak(Nak::Sequence))) if self.replies.is_extended() => {
+                let mut report = std::mem::take(&mut env.report);
+                self.gap.report(psn, qp, &mut report);
+                self.replies.send_ack(&report, qp, env, link);
+                env.report = report;
+            }
+            _ => self.replies.send_ack(&[], qp, env, link),
+        }
+    }
+
+    /// When something that waits must be sent or given up.
+    #[inline]
+    pub(super) fn deadline(&self) -> Time {
+        self.replies.deadline().min(self.gap.deadline())
+    }
+
+    pub(super) fn expire(&mut self, env: &mut Env) {
+        if self.gap.deadline() <= env.now {
+            self.forget(env);
+        }
+    }
+
+    /// Drops the requests that came after a gap.
+    pub(super) fn forget(&mut self, env: &mut Env) {
+        self.gap.forget(env);
     }
 
     /// Executes the expected packets of a SEND or WRITE, as far as they do nothing but fill memory.
@@ -107,8 +147,7 @@ impl Responder {
         let (leader, mtu) = (&sequel.leader.headers, qp.attributes.mtu.bytes());
         let (operation, position) = (leader.opcode.operation(), leader.opcode.position());
         if leader.psn + 1 != self.expected
-            || self.gap != Gap::Unreported
-            || self.early.first().is_some()
+            || !self.gap.is_closed()
             || operation == Operation::Write && !qp.attributes.access.contains(Access::REMOTE_WRITE)
         {
             return None;
@@ -145,16 +184,25 @@ impl Responder {
         Some(placed)
     }
 
-    /// Executes the requests that were waiting for a gap to close.
+    /// Executes the request that was missing or refused, and those that were waiting for it.
     #[cold]
-    fn catch_up(&mut self, inbox: &mut Inbox, qp: &Identity, env: &mut Env) -> Result<(), Failure> {
-        while let Some(held) = self.early.take(self.expected, env.now, &mut env.pool) {
-            let accepted = self.accept(&held.packet(), inbox, qp, env);
+    fn catch_up(
+        &mut self,
+        request: &Packet<'_>,
+        inbox: &mut Inbox,
+        qp: &Identity,
+        env: &mut Env,
+    ) -> Result<(), Failure> {
+        self.gap.fill(request.headers.marks, env);
+        // A requester that had to resend is waiting to hear how far that got it.
+        self.accept(request, true, inbox, qp, env)?;
+        while let Some(held) = self.gap.take(self.expected, env) {
+            let accepted = self.accept(&held.packet(), true, inbox, qp, env);
             env.pool.give(held);
             accepted?;
         }
-        if self.early.first().is_some() {
-            self.report_gap();
+        if self.gap.reopen() {
+            self.replies.missing(self.expected);
         }
         Ok(())
     }
@@ -186,34 +234,29 @@ impl Responder {
         Ok(())
     }
 
-    fn report_gap(&mut self) {
-        if self.gap == Gap::Unreported {
-            self.gap = Gap::Missing;
-            self.replies.missing(self.expected);
-        }
-    }
-
     /// Executes the expected request, and arranges its response.
     #[inline(always)]
     fn accept(
         &mut self,
         request: &Packet<'_>,
+        urgent: bool,
         inbox: &mut Inbox,
         qp: &Identity,
         env: &mut Env,
     ) -> Result<(), Failure> {
         let (headers, psn) = (&request.headers, self.expected);
-        // A requester that had to resend is waiting to hear how far that got it.
-        let resent = std::mem::take(&mut self.gap) != Gap::Unreported;
         match self.execute(request, inbox, qp, env) {
-            Ok(None) => {
+            Ok(Done::Placed) => {
                 self.expected += 1;
-                self.replies.executed(headers, resent, env.now);
+                self.replies.executed(headers, urgent, env.now);
             }
-            Ok(Some(answer)) => self.expected += self.replies.answer(psn, answer, qp),
+            Ok(Done::Answer(answer)) => self.expected += self.replies.answer(psn, answer, qp),
+            Ok(Done::Continues(place)) => {
+                self.expected +=
+                    self.replies.lengthen(place, headers.reth.length, qp.attributes.mtu);
+            }
             Err(Stop::NotReady) => {
-                self.gap = Gap::NotReady;
-                self.early.clear(&mut env.pool);
+                self.gap.refuse(env);
                 self.replies.not_ready(psn, qp.attributes.rnr_timer);
             }
             Err(Stop::Refused(refusal)) => {
@@ -232,9 +275,18 @@ impl Responder {
     fn replay(&mut self, headers: &Headers, previous: Psn, qp: &Identity, env: &Env) {
         let Headers { psn, reth, .. } = *headers;
         match headers.opcode.operation() {
+            Operation::Send | Operation::Write
+                if self.replies.is_extended() && self.gap.is_missing() =>
+            {
+                self.replies.missing(self.expected);
+            }
             Operation::Send | Operation::Write => {
                 self.replies.acknowledge_again(psn.relative_to(previous) == Order::Ahead);
             }
+            // Another rxe says so when it asks again, so this is a mere copy.
+            Operation::Read
+                if self.replies.is_extended()
+                    && headers.marks.difference(Marks::CONTINUES).is_empty() => {}
             Operation::Read => {
                 let seen = qp.attributes.mtu.packets(reth.length) <= self.expected.since(psn);
                 let allowed = qp.attributes.access.contains(Access::REMOTE_READ);
@@ -254,7 +306,7 @@ impl Responder {
         inbox: &mut Inbox,
         qp: &Identity,
         env: &Env,
-    ) -> Result<Option<Answer>, Stop> {
+    ) -> Result<Done, Stop> {
         let headers = &request.headers;
         let (operation, position) = (headers.opcode.operation(), headers.opcode.position());
         let message = match self.message {
@@ -279,10 +331,19 @@ impl Responder {
         let (by, xrc) = resolve(headers, qp, env)?;
 
         if !matches!(operation, Operation::Send | Operation::Write) {
-            if !self.replies.has_room(operation, qp.attributes.max_peer_reads) {
+            let is_piece = operation == Operation::Read
+                && headers.marks.contains(Marks::CONTINUES)
+                && self.replies.is_extended();
+            let continued = is_piece
+                .then(|| self.replies.continued(headers.psn, by, headers.reth, qp.attributes.mtu))
+                .flatten();
+            if continued.is_none()
+                && !self.replies.has_room(operation, qp.attributes.max_peer_reads)
+            {
                 return Err(Refusal::ReadDepth.into());
             }
-            return Ok(Some(Answer::execute(request, by, needed, &env.keys)?));
+            let answer = Answer::execute(request, by, needed, &env.keys)?;
+            return Ok(continued.map_or(Done::Answer(answer), Done::Continues));
         }
 
         let notice = match headers.opcode.extra() {
@@ -311,7 +372,7 @@ impl Responder {
                 headers.solicited,
             )?;
         }
-        Ok(None)
+        Ok(Done::Placed)
     }
 }
 

@@ -6,9 +6,10 @@
 use zerocopy::IntoBytes;
 
 use super::State;
-use super::context::{Env, Identity};
+use super::context::Env;
 use super::handle::Wqe;
-use super::requester::Requester;
+use super::outgoing::Outgoing;
+use super::requests::Requests;
 use crate::completion::Notice;
 use crate::icrc::Icrc;
 use crate::link::{Link, Run};
@@ -17,48 +18,46 @@ use crate::queue::Entry;
 use crate::wire::{Headers, Operation, Reth};
 use crate::work::{SendFlags, Target, Work};
 
-impl Requester {
-    /// Sends up to `most` requests that are like the one at the cursor, which has just been sent in
-    /// one packet, and returns how many.
-    #[inline]
-    pub(super) fn emit_siblings(
-        &mut self,
-        most: u32,
-        qp: &Identity,
-        env: &mut Env,
-        link: &mut impl Link,
-    ) -> u32 {
-        let (at, recovery) = (&self.at, &self.recovery);
-        let Some(Entry { value: eldest, .. }) = self.queue.get(at.cursor_entry) else { return 0 };
-        let undisturbed = self.queue.get(at.started).is_some()
-            && at.cursor_entry + 1 == at.started
-            && at.doomed.is_none()
-            && qp.attributes.state == State::ReadyToSend
-            && !recovery.holds_back()
-            && !recovery.stops_after(|| true);
-        let Some((operation, _)) = describe(eldest).filter(|_| undisturbed) else { return 0 };
+/// Sends up to `most` requests that are like the one last started, which has just been sent in one
+/// packet, and returns how many.
+#[inline]
+pub(super) fn emit(
+    requests: &mut Requests,
+    most: u32,
+    outgoing: Outgoing<'_>,
+    env: &mut Env,
+    link: &mut impl Link,
+) -> u32 {
+    let (qp, next) = (outgoing.qp, requests.started());
+    let undisturbed = requests.get(next).is_some()
+        && !requests.is_doomed(next)
+        && qp.attributes.state == State::ReadyToSend;
+    let Some(Entry { value: eldest, .. }) = requests.get(next - 1).filter(|_| undisturbed) else {
+        return 0;
+    };
+    let Some((operation, _)) = describe(eldest) else { return 0 };
 
-        let headers = Headers {
-            ack_request: qp.kind.service().is_reliable(),
-            ..self.headers(eldest, eldest.first..eldest.end, qp)
-        };
-        let (length, keys, pd) = (eldest.length, &env.keys, qp.accessor.pd);
-        let packet_len = headers.packet_len(length as usize);
-        let mut run = Siblings {
-            requester: self,
-            keys,
-            pd,
-            operation,
-            headers,
-            length,
-            packet_len,
-            left: most,
-        };
-        link.send_run(&qp.flow(), &mut run);
-        let sent = most - run.left;
-        env.count_sent(sent, length);
-        sent
-    }
+    let headers = Headers {
+        ack_request: qp.kind.service().is_reliable(),
+        ..outgoing.headers(eldest, eldest.first..eldest.end)
+    };
+    let (length, keys, pd) = (eldest.length, &env.keys, qp.accessor.pd);
+    let packet_len = headers.packet_len(length as usize);
+    let mut run = Siblings {
+        requests,
+        outgoing,
+        keys,
+        pd,
+        operation,
+        headers,
+        length,
+        packet_len,
+        left: most,
+    };
+    link.send_run(&qp.flow(), &mut run);
+    let sent = most - run.left;
+    env.count_sent(sent, length);
+    sent
 }
 
 /// What a request does and where, if it is a plain SEND or WRITE that may have siblings.
@@ -79,7 +78,8 @@ fn describe(wqe: &Wqe) -> Option<(Operation, Reth)> {
 }
 
 struct Siblings<'a> {
-    requester: &'a mut Requester,
+    requests: &'a mut Requests,
+    outgoing: Outgoing<'a>,
     keys: &'a KeyTable,
     pd: Pd,
     operation: Operation,
@@ -95,11 +95,11 @@ impl<'a> Siblings<'a> {
     /// where the payload is.
     #[inline(always)]
     fn begin(&mut self, packet: &mut [u8]) -> Option<Option<Span<'a>>> {
-        let Requester { queue, at, .. } = &*self.requester;
-        let wqe = queue.get(at.started).filter(|wqe| wqe.value.length == self.length)?;
+        let requests = &*self.requests;
+        let wqe = requests.get(requests.started()).filter(|wqe| wqe.value.length == self.length)?;
         let (_, reth) =
             describe(wqe.value).filter(|(operation, _)| *operation == self.operation)?;
-        (self.headers.psn, self.headers.reth) = (at.psn(at.assigned), reth);
+        (self.headers.psn, self.headers.reth) = (self.outgoing.psn(requests.assigned()), reth);
         let payload = self.headers.encode(self.length as usize, packet);
         match wqe.sges() {
             [buffer] => self.keys.buffer(self.pd, buffer).ok().map(Some),
@@ -117,16 +117,10 @@ impl<'a> Siblings<'a> {
         payload.is_none_or(|bytes| bytes.read(&mut packet[start..][..bytes.len()]).is_ok())
     }
 
-    /// Counts the next request as started, and its packet as sent.
+    /// Counts the next request as started.
     #[inline(always)]
     fn finish(&mut self) {
-        let Requester { queue, at, .. } = &mut *self.requester;
-        let end = at.assigned + 1;
-        if let Some(wqe) = queue.get_mut(at.started) {
-            (wqe.first, wqe.end) = (at.assigned, end);
-        }
-        (at.cursor_entry, at.started) = (at.started, at.started + 1);
-        (at.assigned, at.cursor, at.sent, at.asked) = (end, end, end, end);
+        self.requests.assign(1, false);
         self.left -= 1;
     }
 }

@@ -1,6 +1,5 @@
 //! How a queue pair stops: by a failure, on request, or by a reset.
 
-use super::requester::Progress;
 use super::responder::Responder;
 use super::{Env, Qp, State};
 use crate::completion::Status;
@@ -72,7 +71,7 @@ impl Qp {
     }
 
     fn shut_down(&mut self, env: &mut Env) {
-        self.responder.early.clear(&mut env.pool);
+        self.responder.forget(env);
         self.responder.replies.hurry();
         self.stop_sending(env);
         self.flush(env);
@@ -88,32 +87,16 @@ impl Qp {
 
     /// Forgets everything in flight. An unreliable queue pair can go on from the next PSN.
     fn stop_sending(&mut self, env: &mut Env) {
-        let requester = &mut self.requester;
-        requester.refund(env);
-        if let Some(peer) = requester.peer {
-            env.peers.get(peer).leave(self.identity.qpn.index());
-        }
-        requester.early.clear(&mut env.pool);
-        requester.at =
-            Progress { origin: requester.at.psn(requester.at.assigned), ..Progress::default() };
-        requester.recovery = Default::default();
-    }
-
-    pub(super) fn leave_peer(&mut self, env: &mut Env) {
-        self.stop_sending(env);
-        if let Some(peer) = self.requester.peer.take() {
-            env.peers.release(peer);
-        }
+        self.requester.restart(self.requester.next_psn(), env);
     }
 
     /// Discards all work, with no completions, and gives back everything that the shard lent.
     pub(crate) fn reset(&mut self, env: &mut Env) {
         self.set_state(State::Reset);
-        self.leave_peer(env);
-        self.requester.at = Progress::default();
-        while self.requester.queue.remove_head() {}
+        self.requester.reset(env);
         self.inbox.discard();
-        self.responder.early.clear(&mut env.pool);
+        self.responder.forget(env);
+        (self.notices, self.brake) = Default::default();
         (self.responder, self.established) = (Responder::default(), false);
     }
 }

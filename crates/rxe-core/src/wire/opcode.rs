@@ -190,6 +190,9 @@ static TABLE: [Row; 256] = {
 pub struct Opcode(pub u8);
 
 impl Opcode {
+    /// A congestion notification packet's.
+    pub const CNP: Self = Self(0x81);
+
     /// The opcode of a packet. `extra` counts only where it may be carried.
     #[inline]
     pub const fn new(service: Service, operation: Operation, at: Position, extra: Extra) -> Self {
@@ -215,7 +218,7 @@ impl Opcode {
             (Operation::Flush, ..) => 0x1c,
             (Operation::AtomicWrite, ..) => 0x1d,
             (Operation::Reserved, ..) => 0x1f,
-            (Operation::Congestion, ..) => return Self(0x81),
+            (Operation::Congestion, ..) => return Self::CNP,
         };
         Self(service as u8 | code)
     }

@@ -4,13 +4,15 @@ use zerocopy::byteorder::big_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::opcode::Extensions;
-use super::{BTH_LEN, DEFAULT_PKEY, ICRC_LEN, MAX_PACKET_LEN, Opcode, Syndrome};
+use super::{BTH_LEN, DEFAULT_PKEY, ICRC_LEN, MAX_PACKET_LEN, Marks, Opcode, Syndrome};
 use crate::counters::Counter;
 use crate::{Psn, Qpn, Rkey, Srqn};
 
 const SOLICITED: u8 = 0x80;
 const PAD_SHIFT: u8 = 4;
 const VERSION: u8 = 0x0f;
+const BECN: u32 = 1 << 30;
+const MARKS_SHIFT: u32 = 24;
 const ACK_REQUEST: u32 = 1 << 31;
 const LOW_24: u32 = 0xff_ffff;
 const RETH_LEN: usize = 16;
@@ -25,6 +27,8 @@ pub struct Headers {
     pub solicited: bool,
     /// Whether the sender asks for an acknowledgement.
     pub ack_request: bool,
+    /// What it tells another rxe.
+    pub marks: Marks,
     /// The partition key.
     pub pkey: u16,
     /// The queue pair that the packet is for.
@@ -140,6 +144,7 @@ impl<'a> Packet<'a> {
         let mut headers = Headers {
             solicited: flags & SOLICITED != 0,
             ack_request: psn & ACK_REQUEST != 0,
+            marks: Marks::from_bits_truncate((psn >> MARKS_SHIFT) as u8),
             pkey,
             ..Headers::new(Opcode(opcode), Qpn::new(destination), Psn::new(psn))
         };
@@ -186,14 +191,19 @@ impl Headers {
         let mut out = Writer(out);
         out.put([self.opcode.0, flags]);
         out.put(U16::new(self.pkey));
-        out.u32(self.destination.get());
-        out.u32(self.psn.get() | if self.ack_request { ACK_REQUEST } else { 0 });
+        out.u32(self.destination.get() | if self.opcode == Opcode::CNP { BECN } else { 0 });
+        out.u32(self.psn.get() | self.marks() | if self.ack_request { ACK_REQUEST } else { 0 });
         self.write_extensions(&mut out);
 
         let (payload, trailer) = out.0.split_at_mut(payload_len);
         // Four bytes reach into the ICRC, which is written afterwards.
         trailer[..4].fill(0);
         payload
+    }
+
+    #[inline(always)]
+    fn marks(&self) -> u32 {
+        u32::from(self.marks.bits()) << MARKS_SHIFT
     }
 
     #[inline(always)]
@@ -270,12 +280,14 @@ impl Headers {
     }
 }
 
-/// The headers of a run of Middle packets, or of WRITEs to consecutive addresses, encoded once.
+/// The headers of a run of Middle packets, of READ responses, or of WRITEs to consecutive addresses,
+/// encoded once.
 pub(crate) struct Template {
     /// Room for a BTH, an XRCETH and a RETH.
     bytes: [u8; 32],
     len: usize,
     psn: Psn,
+    marks: u32,
     reth: Option<Reth>,
 }
 
@@ -287,14 +299,14 @@ impl Template {
         first.encode(0, &mut packet);
         let [bytes @ .., _, _, _, _] = packet;
         let reth = first.opcode.extensions().contains(Extensions::RETH).then_some(first.reth);
-        Self { bytes, len: first.opcode.headers_len(), psn: first.psn, reth }
+        Self { bytes, len: first.opcode.headers_len(), psn: first.psn, marks: first.marks(), reth }
     }
 
     /// Writes the current packet's headers to `out`, and returns what follows them.
     #[inline]
     pub(crate) fn encode<'a>(&self, out: &'a mut [u8]) -> &'a mut [u8] {
         Writer(out).put(self.bytes);
-        Writer(&mut out[BTH_LEN - 4..]).u32(self.psn.get());
+        Writer(&mut out[BTH_LEN - 4..]).u32(self.psn.get() | self.marks);
         if let Some(reth) = &self.reth {
             Writer(&mut out[self.len - RETH_LEN..]).u64(reth.address);
         }
@@ -310,7 +322,7 @@ impl Template {
         packet.len() >= self.len
             && same(0)
             && same(4)
-            && word(packet, BTH_LEN - 4) == Ok(self.psn.get())
+            && word(packet, BTH_LEN - 4) == Ok(self.psn.get() | self.marks)
             && (reth_at == BTH_LEN || same(BTH_LEN))
             && self.reth.is_none_or(|reth| {
                 Reader(&packet[reth_at..]).u64() == Ok(reth.address)

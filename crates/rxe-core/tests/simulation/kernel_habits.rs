@@ -108,7 +108,7 @@ fn a_resumed_read_may_be_answered_with_first_or_with_middle() {
 #[test]
 fn a_read_is_never_asked_for_from_before_an_earlier_repeat() {
     for seed in 0..20 {
-        let mut world = World::new(2, Family::V4, seed);
+        let mut world = World::of(&[Breed::Rxe, Breed::GoBackN], SMALL_BUFFER, Family::V4, seed);
         let (a, b) = world.connection([0, 1], Spec::RC, attributes());
         world.network.faults.loss = 0.15;
         world.network.take_trace();

@@ -111,8 +111,8 @@ fn no_old_bytes_reach_the_wire() {
     let without_icrc = |seen: &Seen| seen.bytes[..seen.bytes.len() - 4].to_vec();
     let eth =
         [8u64.to_be_bytes().as_slice(), &9u32.to_be_bytes(), &1u64.to_be_bytes(), &[0; 8]].concat();
-    assert_eq!(without_icrc(add), [b"\x14\0\xff\xff\0\0\0\x11\x80\xff\xff\xfe", &eth[..]].concat());
-    assert_eq!(without_icrc(send), b"\x04\x30\xff\xff\0\0\0\x11\x80\xff\xff\xff\xff\0\0\0");
+    assert_eq!(without_icrc(add), [b"\x14\0\xff\xff\0\0\0\x11\x81\xff\xff\xfe", &eth[..]].concat());
+    assert_eq!(without_icrc(send), b"\x04\x30\xff\xff\0\0\0\x11\x81\xff\xff\xff\xff\0\0\0");
 }
 
 #[test]

@@ -47,6 +47,7 @@ impl Background {
             slot: lease.slot,
             port_mtu: device.mtu(),
             receive_buffer: device.socket_buffer as usize,
+            extensions: settings.extensions,
             seed: device::random(),
         });
         let driver = Arc::new(Driver {

@@ -43,6 +43,8 @@ impl Owned {
         let (shard, mut served) = (&mut self.shard, false);
         let handle = |batch: Batch<'_>| served |= shard.receive(batch, now);
         let received = self.wire.0.as_mut().is_some_and(|path| path.receive(handle) > 0);
+        // A packet may have arrived after the clock was read, and no round trip may seem too short.
+        let now = if received { super::now() } else { now };
         // An acknowledgement that waits in the socket is not a silence.
         self.passes_untimed += 1;
         if !received || self.passes_untimed >= MAX_PASSES_UNTIMED {

@@ -18,7 +18,7 @@ use rxe_core::{Time, cm};
 pub use scenario::{Scenario, Shape};
 use stream::Stream;
 
-use crate::rig::{End, Faults, LARGE_BUFFER, Memory, REGION_ACCESS, SMALL_BUFFER, World};
+use crate::rig::{Breed, End, Faults, LARGE_BUFFER, Memory, REGION_ACCESS, SMALL_BUFFER, World};
 
 /// Faults stop after this long, which is less than eight timeouts: so however heavy they are, no
 /// connection has an excuse to fail.
@@ -69,7 +69,10 @@ impl Run {
         let Scenario { seed, hosts, family, longest, severed, .. } = *scenario;
         let mut random = Rng::with_seed(!seed);
         let believed = if random.bool() { SMALL_BUFFER } else { LARGE_BUFFER };
-        let mut world = World::with_buffers(believed, hosts, family, seed);
+        let breeds = [Breed::Rxe, Breed::Rxe, Breed::Rxe, Breed::Standard, Breed::GoBackN];
+        let breeds: Vec<_> = (0..hosts).map(|_| breeds[usize::from(random.u8(..5))]).collect();
+        let mut world = World::of(&breeds, believed, family, seed);
+        world.network.delay = scenario.delay;
         for host in &mut world.hosts {
             (host.lag, host.buffer) = (scenario.lag, scenario.buffer.unwrap_or(usize::MAX));
         }

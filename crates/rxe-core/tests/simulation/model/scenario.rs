@@ -22,6 +22,8 @@ pub struct Scenario {
     pub severed: bool,
     pub buffer: Option<usize>,
     pub lag: Duration,
+    /// How long a packet travels.
+    pub delay: Duration,
 }
 
 /// One connection.
@@ -67,6 +69,7 @@ impl Scenario {
             severed,
             buffer,
             lag,
+            delay: Duration::from_micros(10),
         }
     }
 
@@ -112,6 +115,7 @@ impl Scenario {
             severed: partitions > 0 && one_in(6, random),
             buffer: (stormy && one_in(3, random)).then(|| pick([16 << 10, 208 << 10], random)),
             lag: Duration::from_micros(pick([0, 0, 20, 500], random)),
+            delay: Duration::from_micros(pick([10, 10, 300, 2000], random)),
         }
     }
 

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use rxe_core::cm::{self, Device, Manager};
 use rxe_core::link::Batch;
+use rxe_core::qp::QpKind;
 use rxe_core::shard::{Shard, ShardConfig};
 use rxe_core::wire::{Deth, Headers, Opcode, Operation, Packet, Service};
-use rxe_core::{Gid, Mtu, Psn, Qpn, Slot, Time, icrc};
+use rxe_core::{Gid, Mtu, Order, Psn, Qpn, Slot, Time, icrc};
 
 use super::memory::Memory;
 use super::network::{Datagram, Network};
@@ -17,8 +18,19 @@ pub const SMALL_BUFFER: usize = 208 << 10;
 /// What a daemon asks for.
 pub const LARGE_BUFFER: usize = 4 << 20;
 
+/// What kind of RoCE a host speaks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Breed {
+    Rxe,
+    /// With the extension turned off.
+    Standard,
+    /// As that, but it keeps no request that comes after a gap, like kernel rxe and most adapters.
+    GoBackN,
+}
+
 pub struct Host {
     pub address: Gid,
+    breed: Breed,
     pub shard: Shard,
     pub manager: Manager,
     /// The most that passes between a packet's arrival and the host's noticing it.
@@ -37,11 +49,13 @@ pub struct Host {
 }
 
 impl Host {
-    pub(super) fn new(address: Gid, buffer: usize, seed: u64) -> Self {
-        let port_mtu = Mtu::B4096;
-        let config = ShardConfig { slot: Slot(1), port_mtu, receive_buffer: buffer, seed };
+    pub(super) fn new(address: Gid, breed: Breed, buffer: usize, seed: u64) -> Self {
+        let (port_mtu, extensions) = (Mtu::B4096, breed == Breed::Rxe);
+        let config =
+            ShardConfig { slot: Slot(1), port_mtu, receive_buffer: buffer, extensions, seed };
         Self {
             address,
+            breed,
             shard: Shard::new(config),
             manager: Manager::new(seed),
             lag: Duration::ZERO,
@@ -97,6 +111,11 @@ impl Host {
 
     /// Steers a packet by its queue pair number, as the kernel does.
     fn receive(&mut self, datagram: Datagram, now: Time) {
+        if self.breed == Breed::GoBackN && !is_for_manager(&datagram) {
+            let datagram = self.out_of_reach(&datagram).unwrap_or(datagram);
+            self.shard.receive(datagram.batch(), now);
+            return;
+        }
         if !is_for_manager(&datagram) {
             let segment_len = datagram.bytes.len();
             let batch = self.coalesce(datagram);
@@ -109,6 +128,18 @@ impl Host {
                 self.manager.receive(now, device, route, packet.payload);
             }
         }
+    }
+
+    /// Renumbers a request that comes after a gap, so that it earns its NAK but is too far ahead to keep.
+    fn out_of_reach(&self, datagram: &Datagram) -> Option<Datagram> {
+        let (bytes, _) = icrc::verify_batch(datagram.batch()).next()?.ok()?;
+        let Packet { headers, payload } = Packet::parse(bytes).ok()?;
+        let (kind, attributes) = self.shard.query_qp(headers.destination)?;
+        let early = !matches!(kind, QpKind::Uc | QpKind::Ud)
+            && !headers.opcode.operation().is_response()
+            && headers.psn.relative_to(attributes.receive_psn) == Order::Ahead;
+        let headers = Headers { psn: headers.psn + (1 << 22), ..headers };
+        early.then(|| Datagram::seal(datagram.route, 0, encode(headers, payload)))
     }
 
     /// Appends the packets behind `first` that the kernel could deliver in one batch with it.

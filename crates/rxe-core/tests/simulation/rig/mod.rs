@@ -1,23 +1,27 @@
 //! Hosts that run the real engine, joined by a seeded network, in virtual time.
 
+mod bottleneck;
 pub mod codes;
 mod end;
 mod host;
 mod memory;
 mod network;
 mod script;
+mod stream;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
+pub use bottleneck::{Bottleneck, Rival};
 pub use end::{End, Log, PD, QKEY, Spec, attributes, request};
-pub use host::{Host, LARGE_BUFFER, SMALL_BUFFER};
+pub use host::{Breed, Host, LARGE_BUFFER, SMALL_BUFFER};
 pub use memory::{Memory, REGION_ACCESS};
 pub use network::{Datagram, Faults, Network, Seen};
 use rxe_core::counters::Counter;
 use rxe_core::link::Route;
 use rxe_core::{Gid, Time};
 pub use script::{Script, psn};
+pub use stream::{Stream, Verb};
 
 /// What a host takes for one turn of its engine.
 const TURN: Duration = Duration::from_micros(1);
@@ -59,10 +63,15 @@ impl World {
         Self::with_buffers(SMALL_BUFFER, hosts, family, seed)
     }
 
-    /// The size of the sockets' buffers also bounds the congestion windows.
+    /// The size of the sockets' buffers also bounds the congestion windows of near paths.
     pub fn with_buffers(buffer: usize, hosts: usize, family: Family, seed: u64) -> Self {
+        Self::of(&vec![Breed::Rxe; hosts], buffer, family, seed)
+    }
+
+    pub fn of(breeds: &[Breed], buffer: usize, family: Family, seed: u64) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
-        let hosts = (0..hosts).map(|host| Host::new(family.address(host), buffer, random.u64(..)));
+        let host = |(host, &breed)| Host::new(family.address(host), breed, buffer, random.u64(..));
+        let hosts = breeds.iter().enumerate().map(host);
         Self { family, hosts: hosts.collect(), network: Network::new(random.u64(..)) }
     }
 
@@ -83,6 +92,9 @@ impl World {
             return false;
         }
         self.network.now = next.min(limit).max(self.now() + TURN);
+        if let Some(bottleneck) = &mut self.network.bottleneck {
+            bottleneck.turn(2 * self.network.delay, self.network.now);
+        }
         while let Some(datagram) = self.network.arrival() {
             let to = datagram.route.destination;
             for host in self.hosts.iter_mut().filter(|host| host.address == to || to.is_multicast())

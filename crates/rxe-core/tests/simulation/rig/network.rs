@@ -9,6 +9,8 @@ use rxe_core::link::{Batch, Flow, Link, ROCE_PORT, Route, Run, SendError};
 use rxe_core::wire::{Headers, Operation, Packet};
 use rxe_core::{Gid, Time};
 
+use super::Bottleneck;
+
 const DELAY: Duration = Duration::from_micros(10);
 const SOURCE_PORT: u16 = 0xc000;
 
@@ -76,6 +78,9 @@ pub struct Network {
     pub faults: Faults,
     /// How long a packet travels.
     pub delay: Duration,
+    pub bottleneck: Option<Bottleneck>,
+    /// What the link answers every packet with, in place of taking it.
+    pub obstacle: Option<SendError>,
     /// Hosts that are cut off, and when.
     pub partitions: Vec<(Gid, Range<Time>)>,
     /// Longer packets are refused.
@@ -94,6 +99,8 @@ impl Network {
             random: fastrand::Rng::with_seed(seed),
             faults: Faults::default(),
             delay: DELAY,
+            bottleneck: None,
+            obstacle: None,
             partitions: Vec::new(),
             longest_packet: usize::MAX,
             trace: None,
@@ -120,7 +127,7 @@ impl Network {
     pub fn launch(&mut self, route: Route, bytes: Vec<u8>) {
         // A UDP socket hides this field, so the receiver must cope with any.
         let ipv4_id = if self.chance(0.25) { self.random.u16(..) } else { 0 };
-        let datagram = Datagram::seal(route, ipv4_id, bytes);
+        let mut datagram = Datagram::seal(route, ipv4_id, bytes);
         let Packet { headers, payload } =
             Packet::parse(&datagram.bytes).expect("the engine sends only valid packets");
         if let Some(trace) = &mut self.trace {
@@ -136,12 +143,20 @@ impl Network {
         {
             return;
         }
+        let mut wait = Duration::ZERO;
+        if let Some(bottleneck) = self.bottleneck.as_mut().filter(|at| at.to == route.destination) {
+            let Some((takes, marked)) = bottleneck.admit(datagram.bytes.len(), self.now) else {
+                return;
+            };
+            datagram.route.traffic_class |= 0b11 * u8::from(marked);
+            wait = takes;
+        }
         if self.chance(self.faults.duplication) {
-            let lateness = self.lateness();
+            let lateness = wait + self.lateness();
             self.carry(datagram.clone(), lateness);
         }
         let late = self.chance(self.faults.reordering).then(|| self.lateness());
-        self.carry(datagram, late.unwrap_or_default());
+        self.carry(datagram, wait + late.unwrap_or_default());
     }
 
     fn carry(&mut self, mut datagram: Datagram, lateness: Duration) {
@@ -164,7 +179,8 @@ impl Network {
     }
 
     pub(super) fn next_arrival(&self) -> Time {
-        self.travelling.first_key_value().map_or(Time::NEVER, |(&(time, _), _)| time)
+        let rival = self.bottleneck.as_ref().map_or(Time::NEVER, Bottleneck::next_event);
+        self.travelling.first_key_value().map_or(rival, |(&(time, _), _)| time.min(rival))
     }
 
     pub(super) fn arrival(&mut self) -> Option<Datagram> {
@@ -179,6 +195,7 @@ impl Link for Network {
         len: usize,
         write: impl FnOnce(&mut [u8]) -> bool,
     ) -> Result<(), SendError> {
+        self.obstacle.map_or(Ok(()), Err)?;
         if len > self.longest_packet {
             return Err(SendError::TooLong { path_mtu: None });
         }

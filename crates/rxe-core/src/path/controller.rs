@@ -1,0 +1,244 @@
+//! The congestion controller: how many bytes may be in flight on a path.
+//!
+//! On a full path it is CUBIC. But much loss has other causes, such as a noisy link, or a receiver
+//! that was off its CPU for a moment. So a loss counts as congestion only if a queue stood on the
+//! path at the time, or if losses are too many to be chance.
+
+use std::time::Duration;
+
+use super::cubic::{BETA, Cubic};
+use super::rtt::RoundTrip;
+use crate::Time;
+
+const MIN_WINDOW: f64 = (4 << 10) as f64;
+const INITIAL_WINDOW: f64 = (64 << 10) as f64;
+pub(super) const MAX_WINDOW: u32 = 256 << 20;
+
+/// The mildest cut, for a path whose queue is too short for a deeper one to leave it busy.
+const MILD_BETA: f64 = 0.85;
+/// The share of the bytes that may be lost with no queue to explain it.
+const TOLERATED: f64 = 0.02;
+/// That allowance can be saved up to this part of a window, or this many bytes.
+const MAX_SAVED: f64 = 0.25;
+const MIN_SAVED: f64 = (5 << 10) as f64;
+/// What a loss of unknown extent costs of the full allowance: one is forgiven, two in a row are not.
+const UNKNOWN_LOSS: f64 = 0.6;
+/// The growth in a round trip, after a cut for which no queue was seen.
+const BRISK: f64 = 1.0 / 32.0;
+
+/// What has been lost.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Loss {
+    Bytes(u32),
+    /// At least one packet. A go-back-N peer says no more.
+    Unknown,
+}
+
+pub(super) struct Controller {
+    window: f64,
+    /// Below this the window doubles in every round trip.
+    threshold: f64,
+    cubic: Option<Cubic>,
+    brisk: bool,
+    /// How much of the allowance for loss is used up.
+    spent: f64,
+    /// Packets from before the last cut say nothing about the present window.
+    cut_at: Time,
+    grown_at: Time,
+}
+
+impl Default for Controller {
+    fn default() -> Self {
+        Self {
+            window: INITIAL_WINDOW,
+            threshold: f64::INFINITY,
+            cubic: None,
+            brisk: false,
+            spent: 0.0,
+            cut_at: Time::default(),
+            grown_at: Time::default(),
+        }
+    }
+}
+
+impl Controller {
+    #[inline]
+    pub(super) fn window(&self) -> u32 {
+        self.window as u32
+    }
+
+    /// Whether the path's capacity is still being sought by doubling.
+    #[inline]
+    pub(super) fn is_starting(&self) -> bool {
+        self.window < self.threshold
+    }
+
+    #[inline]
+    pub(super) fn limit_to(&mut self, ceiling: u32) {
+        self.window = self.window.min(ceiling.into()).max(MIN_WINDOW);
+    }
+
+    /// Notes bytes that have arrived.
+    #[inline]
+    pub(super) fn delivered(&mut self, bytes: u32) {
+        self.spent = (self.spent - f64::from(bytes) * TOLERATED).max(0.0);
+    }
+
+    /// Notes that `bytes`, the newest of them from `sent`, have arrived through a window that was in use.
+    pub(super) fn grow(&mut self, bytes: u32, sent: Time, rtt: &RoundTrip, now: Time) {
+        let elapsed = now - std::mem::replace(&mut self.grown_at, now);
+        let (window, bytes) = (self.window, f64::from(bytes));
+        if sent < self.cut_at {
+            return;
+        }
+        if self.is_starting() && !is_filling(rtt) {
+            self.window = self.threshold.min(window + bytes);
+            self.cubic.take_if(|cubic| cubic.peak() < window);
+            return;
+        }
+        let cubic = self.cubic.get_or_insert_with(|| Cubic::new(window, window, BETA));
+        let steady = cubic.growth(window, bytes, elapsed, rtt.smoothed());
+        let brisk = if self.brisk && !is_full(rtt) { bytes * BRISK } else { 0.0 };
+        self.window += steady.max(brisk);
+    }
+
+    /// Notes a loss that a packet from `sent` has brought to light.
+    pub(super) fn lost(&mut self, loss: Loss, sent: Time, rtt: &RoundTrip, now: Time) {
+        if sent < self.cut_at {
+            return;
+        }
+        let allowance = (self.window * MAX_SAVED).max(MIN_SAVED);
+        self.spent += match loss {
+            Loss::Bytes(bytes) => bytes.into(),
+            Loss::Unknown => allowance * UNKNOWN_LOSS,
+        };
+        if is_full(rtt) || self.spent > allowance {
+            self.cut(rtt, now);
+            self.brisk = !is_full(rtt);
+            self.spent = self.spent.min(self.window * MAX_SAVED);
+        }
+    }
+
+    /// Notes that the network has marked a packet as congested.
+    pub(super) fn marked(&mut self, rtt: &RoundTrip, now: Time) {
+        if now - self.cut_at > rtt.smoothed() {
+            self.cut(rtt, now);
+            self.brisk = false;
+        }
+    }
+
+    /// Notes that the whole path has been silent for a timeout.
+    pub(super) fn silenced(&mut self, now: Time) {
+        if !self.is_starting() {
+            (self.threshold, self.cubic) = (self.window * BETA, None);
+        }
+        (self.window, self.cut_at) = (MIN_WINDOW, now);
+    }
+
+    /// Gives way by as much as drains the queue.
+    fn cut(&mut self, rtt: &RoundTrip, now: Time) {
+        let unqueued = rtt.least().div_duration_f64(rtt.standing().max(Duration::from_nanos(1)));
+        let beta = unqueued.clamp(BETA, MILD_BETA);
+        // A window that was doubling has run on for the round trip that the news took.
+        let overshoot = if self.is_starting() && !is_filling(rtt) { 1.5 } else { 1.0 };
+        let full = self.window / overshoot;
+        // A peak below the last one means that another flow is growing, and needs room.
+        let yields = self.cubic.as_ref().is_some_and(|cubic| full < cubic.peak());
+        let peak = if yields { full * (1.0 + beta) / 2.0 } else { full };
+        self.window = (full * beta).max(MIN_WINDOW);
+        (self.threshold, self.cut_at) = (0.0, now);
+        self.cubic = Some(Cubic::new(self.window, peak, beta));
+    }
+}
+
+/// Whether a queue stands on the path that is too long to be noise.
+fn is_full(rtt: &RoundTrip) -> bool {
+    rtt.queue() > (rtt.least() / 16).max(Duration::from_micros(500))
+}
+
+/// Whether a queue has formed that is long enough to pause doubling for, by the measure of HyStart++ (RFC 9406).
+fn is_filling(rtt: &RoundTrip) -> bool {
+    rtt.latest_queue().max(rtt.queue())
+        > (rtt.least() / 8).clamp(Duration::from_millis(4), Duration::from_millis(16))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MS: Duration = Duration::from_millis(1);
+    const PACKET: Loss = Loss::Bytes(1152);
+
+    /// A path of 20 ms, and a controller whose window has grown to a megabyte on it.
+    struct Bench {
+        controller: Controller,
+        rtt: RoundTrip,
+        now: Time,
+    }
+
+    impl Bench {
+        fn new() -> Self {
+            let (controller, rtt) = Default::default();
+            let mut bench = Self { controller, rtt, now: Time(1 << 40) };
+            (0..4).for_each(|_| bench.round(20 * MS));
+            assert_eq!(bench.controller.window(), 1 << 20);
+            bench
+        }
+
+        fn round(&mut self, round_trip: Duration) {
+            let (sent, window) = (self.now, self.controller.window());
+            self.now = sent + round_trip + Duration::from_micros(1);
+            self.rtt.measured(sent, self.now);
+            self.controller.delivered(window);
+            self.controller.grow(window, sent, &self.rtt, self.now);
+        }
+
+        /// What is left of the window after a loss.
+        fn lose(&mut self, loss: Loss) -> f64 {
+            let (before, sent) = (self.controller.window, self.now);
+            self.now = sent + MS;
+            self.controller.lost(loss, sent, &self.rtt, self.now);
+            self.controller.window / before
+        }
+    }
+
+    #[test]
+    fn scattered_losses_on_an_empty_path_cost_nothing() {
+        let mut bench = Bench::new();
+        assert!((0..100).all(|_| bench.lose(PACKET) == 1.0));
+        assert!(bench.controller.is_starting());
+    }
+
+    #[test]
+    fn heavy_loss_cuts_the_window_even_with_no_queue() {
+        assert!(Bench::new().lose(Loss::Bytes(300_000)) < BETA);
+    }
+
+    #[test]
+    fn a_go_back_n_peer_is_forgiven_one_loss_but_not_two() {
+        let mut bench = Bench::new();
+        assert!(bench.lose(Loss::Unknown) == 1.0 && bench.lose(Loss::Unknown) < 1.0);
+    }
+
+    #[test]
+    fn one_loss_behind_a_standing_queue_cuts_the_window_once_for_its_round_trip() {
+        let mut bench = Bench::new();
+        (0..3).for_each(|_| bench.round(60 * MS));
+        let sent = bench.now;
+        assert!((bench.lose(PACKET) - BETA).abs() < 1e-9);
+        let window = bench.controller.window();
+        bench.controller.lost(PACKET, sent, &bench.rtt, bench.now + MS);
+        assert_eq!(bench.controller.window(), window);
+    }
+
+    #[test]
+    fn after_a_silence_the_window_doubles_back_to_most_of_what_it_was() {
+        let mut bench = Bench::new();
+        bench.controller.marked(&bench.rtt, bench.now);
+        let before = bench.controller.window;
+        bench.controller.silenced(bench.now);
+        assert_eq!(bench.controller.window, MIN_WINDOW);
+        (0..8).for_each(|_| bench.round(20 * MS));
+        assert!((BETA..0.75).contains(&(bench.controller.window / before)));
+    }
+}

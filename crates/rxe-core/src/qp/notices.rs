@@ -1,0 +1,97 @@
+//! Congestion notification, as RoCE uses ECN: whoever receives a marked packet sends a CNP to the
+//! queue pair that it came from, and that slows down.
+//!
+//! Requests on a reliable connection slow down with their path's window. READ responses and
+//! unreliable packets have none, so they have a [`Brake`].
+
+use std::time::Duration;
+
+use super::context::Env;
+use crate::counters::Counter;
+use crate::link::{Flow, Link, Route};
+use crate::path::{Pacer, QUANTUM, Rate};
+use crate::wire::{Headers, Opcode};
+use crate::{Psn, Qpn, Time};
+
+/// The least time between two notices from one queue pair, which is what adapters keep to.
+const SPACING: Duration = Duration::from_micros(50);
+const PAYLOAD_LEN: u32 = 16;
+
+/// The rates, in bytes per second, between which a brake works. Above them it is off.
+const FASTEST: f64 = 2.5e9;
+const SLOWEST: f64 = 1.25e6;
+/// The notices of this long cut the rate once, and it doubles again in `RECOVERY` without any.
+const REACTION: Duration = Duration::from_millis(1);
+const RECOVERY: Duration = Duration::from_millis(10);
+const CUT: f64 = 0.75;
+
+/// The notices that a queue pair owes.
+#[derive(Default)]
+pub(super) struct Notices {
+    due: Option<(Route, Qpn)>,
+    next_at: Time,
+}
+
+impl Notices {
+    /// Notes a marked packet from `sender`, which came by `route`.
+    pub(super) fn marked(&mut self, route: &Route, sender: Qpn, now: Time) {
+        if self.next_at <= now && !route.destination.is_multicast() {
+            self.due = Some((route.reversed(), sender));
+            self.next_at = now + SPACING;
+        }
+    }
+
+    #[inline]
+    pub(super) fn send(&mut self, env: &mut Env, link: &mut impl Link) {
+        let Some((route, qpn)) = self.due.take() else { return };
+        let (flow, headers) =
+            (Flow { route, slot: qpn.slot() }, Headers::new(Opcode::CNP, qpn, Psn::new(0)));
+        let zeros = |_: &_, payload: &mut [u8]| {
+            payload.fill(0);
+            Ok(())
+        };
+        // If the link has no room, the next marked packet earns another.
+        if env.send(link, &flow, &headers, PAYLOAD_LEN, zeros).is_ok() {
+            env.counters.count(Counter::CongestionNoticesSent);
+        }
+    }
+}
+
+/// Limits the rate of packets that no window holds back.
+#[derive(Default)]
+pub(super) struct Brake {
+    /// The rate that it was last cut to, and when.
+    cut: Option<(Rate, Time)>,
+    pacer: Pacer,
+}
+
+impl Brake {
+    pub(super) fn apply(&mut self, now: Time) {
+        if self.cut.is_none_or(|(_, then)| now - then >= REACTION) {
+            let Rate(rate) = self.rate(now).unwrap_or(Rate(FASTEST));
+            self.cut = Some((Rate((rate * CUT).max(SLOWEST)), now));
+        }
+    }
+
+    #[inline]
+    fn rate(&mut self, now: Time) -> Option<Rate> {
+        let (Rate(cut), then) = self.cut?;
+        let rate = cut * (now - then).div_duration_f64(RECOVERY).exp2();
+        self.cut.take_if(|_| rate > FASTEST);
+        self.cut.map(|_| Rate(rate))
+    }
+
+    /// How much a turn may send.
+    #[inline]
+    pub(super) fn budget(&mut self, now: Time) -> u32 {
+        self.rate(now).map_or(QUANTUM, Rate::burst)
+    }
+
+    /// Notes a turn's bytes, and returns the time of the next if that must wait.
+    #[inline]
+    pub(super) fn sent(&mut self, bytes: u64, now: Time) -> Option<Time> {
+        let rate = self.rate(now).filter(|_| bytes > 0)?;
+        self.pacer.sent(bytes as u32, rate, now);
+        Some(self.pacer.ready_at()).filter(|&at| at > now)
+    }
+}

@@ -1,0 +1,113 @@
+//! What two rxe ends add to RoCEv2, and that nobody else sees it.
+
+use rxe_core::wire::{Marks, Position};
+
+use crate::prelude::*;
+
+const LEN: usize = 256 * MTU;
+const ROUND_TRIP: Duration = Duration::from_millis(20);
+
+/// A connection whose window holds a whole message.
+fn warm(breeds: [Breed; 2]) -> (World, End, End) {
+    let mut world = World::of(&breeds, LARGE_BUFFER, Family::V4, 0);
+    world.network.delay = ROUND_TRIP / 2;
+    let with = Attributes { timeout: 18, ..attributes() };
+    let (a, b) = world.connection([0, 1], Spec { memory: LEN, ..Spec::RC }, with);
+    (0..16).for_each(|id| a.post(id, write(b.memory.remote(0)), LEN));
+    world.settle();
+    assert_eq!(a.sent(), all(16, Success));
+    (world, a, b)
+}
+
+/// How many whole round trips one message takes, of whose packets those in `lost` are lost once.
+fn round_trips(world: &mut World, a: &End, b: &End, verb: Verb, lost: &[u32]) -> u128 {
+    let (first, start) = (world.query(a).send_psn, world.now());
+    let lost: Vec<_> = lost.iter().map(|&n| first + n).collect();
+    world.network.lose(lost.len() as u32, move |headers| {
+        let is_data =
+            matches!(headers.opcode.operation(), Operation::Write | Operation::ReadResponse);
+        is_data && lost.contains(&headers.psn)
+    });
+    let (from, to, work) = match verb {
+        Verb::Write => (a, b, write(b.memory.remote(0))),
+        Verb::Read => (b, a, read(b.memory.remote(0))),
+    };
+    let data = from.memory.scribble(0, LEN);
+    a.post(0, work, LEN);
+    world.run_until(|_| a.qp.outstanding_sends() == 0);
+    assert!(a.sent() == all(1, Success) && to.memory.contents() == data);
+    (world.now() - start).as_nanos() / ROUND_TRIP.as_nanos()
+}
+
+#[test]
+fn many_holes_are_mended_in_one_round_trip_with_one_resend_each() {
+    for verb in [Verb::Write, Verb::Read] {
+        let (mut world, a, b) = warm([Breed::Rxe; 2]);
+        let lost: Vec<_> = (0..40).map(|n| 6 * n).collect();
+        assert_eq!(round_trips(&mut world, &a, &b, verb, &lost), 2);
+        assert_eq!(world.count(0, Counter::Resends), 40);
+    }
+}
+
+#[test]
+fn one_loss_costs_a_go_back_n_peer_one_round_trip_and_none_of_its_window() {
+    for verb in [Verb::Write, Verb::Read] {
+        let (mut world, a, b) = warm([Breed::Rxe, Breed::GoBackN]);
+        let window = |world: &World| world.hosts[0].shard.paths().next().unwrap().window;
+        let before = window(&world);
+        assert_eq!(round_trips(&mut world, &a, &b, verb, &[100]), 2);
+        assert!(window(&world) >= before);
+    }
+}
+
+#[test]
+fn only_two_ends_that_both_know_the_extension_see_more_of_it_than_the_offer() {
+    use Breed::*;
+    for breeds in
+        [[Rxe, Rxe], [Rxe, Standard], [Rxe, GoBackN], [Standard, Rxe], [Standard, Standard]]
+    {
+        let (mut world, a, b) = warm(breeds);
+        world.network.take_trace();
+        for verb in [Verb::Write, Verb::Read] {
+            round_trips(&mut world, &a, &b, verb, &[3, 9]);
+        }
+        let trace = world.network.take_trace();
+        let seen = |which: fn(&Seen) -> bool| trace.iter().any(which);
+        let found = [
+            seen(|seen| seen.bytes[8] & 0x7f != 0),
+            seen(|seen| seen.operation() == Operation::Ack && !seen.payload.is_empty()),
+            !seen(|seen| {
+                seen.operation() == Operation::ReadResponse
+                    && seen.headers.opcode.position() == Position::Middle
+            }),
+        ];
+        assert_eq!(found, [breeds == [Rxe, Rxe]; 3], "{breeds:?}");
+    }
+}
+
+#[test]
+fn a_report_on_packets_that_were_never_sent_resends_nothing() {
+    let mut script = Script::rc();
+    script.end.post(0, write(Remote::default()), 4 * MTU);
+    script.output();
+    let mut nak = Headers { marks: Marks::RXE, ..script.headers(ACKNOWLEDGE, 1, 0) };
+    nak.aeth.syndrome = NAK_SEQUENCE.into();
+    for words in [[901, 900, 1], [u32::MAX; 3]] {
+        script.inject(nak, words.map(u32::to_be_bytes).as_flattened());
+        assert_eq!(script.packets(), []);
+    }
+}
+
+#[test]
+fn a_packet_that_has_waited_long_is_executed_only_behind_a_repair() {
+    let marked = Marks::RXE | Marks::RESENT;
+    for (wait, marks, acknowledged) in
+        [(50, Marks::RXE, 1), (500, Marks::RXE, 0), (500, marked, 1), (2500, marked, 0)]
+    {
+        let mut script = Script::rc();
+        script.packet(WRITE_ONLY, 1, &[]);
+        script.output_for(Duration::from_millis(wait));
+        script.inject(Headers { marks, ..script.headers(WRITE_ONLY, 0, 0) }, &[]);
+        assert_eq!(script.syndromes(), [(ACK, acknowledged)]);
+    }
+}
