@@ -18,8 +18,9 @@ from harness import Failure, Lab, become_root
 from .chart import chart
 from .probes.applications import VALKEY_PROGRAMS
 from .probes.common import Figures
-from .report import Outcome, judge, settings_table, table
-from .rows import PROBES, ROWS, Row
+from .probes.counters import COUNTERS
+from .report import Outcome, Round, judge, settings_table, table
+from .rows import PROBES, ROWS, Figure, Row
 from .rows.applications import VALKEY_PREFIX
 from .sweep import Tuned
 from .testbed import Testbed, largest_buffer
@@ -82,7 +83,8 @@ def measure(bed: Testbed, rows: Sequence[Row], count: int) -> list[dict[str, Fig
             print(f"round {number}/{count}  {name:24}", end="", file=sys.stderr, flush=True)
             try:
                 results[name] = PROBES[name](bed)
-                note = "  ".join(f"{key} {value:.4g}" for key, value in results[name].items())
+                shown = ((key, n) for key, n in results[name].items() if n or key not in COUNTERS)
+                note = "  ".join(f"{key} {n:.4g}" for key, n in shown)
             except Failure as failure:
                 note = f"FAILED: {failure}"
                 # Its rows have failed already, and a hang would cost its timeout in every round.
@@ -111,12 +113,24 @@ def describe_machine() -> str:
     return f"{model[1] if model else platform.machine()}, Linux {platform.release()}"
 
 
-def as_json(outcome: Outcome) -> dict[str, object]:
+def counters_of(row: Row, rounds: Sequence[Round]) -> dict[str, list[float]]:
+    """What rxe counted in each round, if the row's probe looked."""
+    found = {
+        name: [
+            n for results in rounds if (n := Figure(row.figure.probe, name).of(results)) is not None
+        ]
+        for name in COUNTERS
+    }
+    return {name: values for name, values in found.items() if values}
+
+
+def as_json(outcome: Outcome, rounds: Sequence[Round]) -> dict[str, object]:
     definition = ("name", "title", "target", "floor", "lower_is_better", "as_speed")
     result = ("value", "values", "figure", "baseline", "verdict")
     return {
         **{key: getattr(outcome.row, key) for key in definition},
         **{key: getattr(outcome, key) for key in result},
+        "counters": counters_of(outcome.row, rounds),
     }
 
 
@@ -152,7 +166,7 @@ def main() -> int:
         "other_load": load,
         "seconds": arguments.seconds,
         "socket_buffer": largest_buffer(),
-        "rows": [as_json(outcome) for outcome in outcomes],
+        "rows": [as_json(outcome, rounds) for outcome in outcomes],
         "left_out": arguments.left_out,
         "rounds": rounds,
         "settings": settings,

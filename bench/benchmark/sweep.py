@@ -12,7 +12,6 @@ Choices = Mapping[str, Sequence[str]]
 
 TRIAL_SECONDS = 0.25
 MOST_FINALISTS = 4
-FINAL_TRIALS = 2
 
 
 def describe(setting: Setting) -> str:
@@ -27,6 +26,7 @@ class Tuned:
     choices: Callable[[], Choices]
     figure: str
     lower_is_better: bool = False
+    final_trials: int = 2
     best: Setting | None = None
     trials: dict[str, list[float]] = field(default_factory=dict)
     """The figures of each setting, by its description."""
@@ -43,7 +43,7 @@ class Tuned:
         self._try(bed, settings)
         # One short trial on a noisy machine may be luck, so the leaders run again.
         finalists = self._ranked(settings)[: min(MOST_FINALISTS, (len(settings) + 1) // 2)]
-        for _ in range(FINAL_TRIALS):
+        for _ in range(self.final_trials):
             finalists.reverse()
             self._try(bed, finalists)
         return self._ranked(finalists)[0]

@@ -1,10 +1,10 @@
 """The places where programs are measured."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import count
+from itertools import count, product
 from pathlib import Path
 
 from harness import (
@@ -14,7 +14,9 @@ from harness import (
     Host,
     Lab,
     Machine,
+    Network,
     Process,
+    Wire,
     binary,
     boot,
     rxe,
@@ -23,6 +25,8 @@ from harness import (
 
 # What many systems let an unprivileged socket ask for.
 SMALL_BUFFER = 208 * 1024
+# A queue pair can name only the first 256 addresses of its device.
+STAR_SERVERS, ADDRESSES_EACH = 4, 250
 
 
 def largest_buffer() -> int:
@@ -44,6 +48,8 @@ class Side:
     """A prefix that runs a command in this side's network namespace."""
     on_rxe: bool = True
     """Whether verbs programs get rxe's libraries or the system's."""
+    shortcut: str | None = None
+    """An address that the other side reaches with no delay or loss, for a program's set-up."""
 
     def start(self, *command: Argument) -> Process:
         cpus = ",".join(map(str, self.cpus))
@@ -84,6 +90,26 @@ class Pair:
         finally:
             routes("delete")
 
+    @contextmanager
+    def tcp_buffers(self, ceiling: int) -> Iterator[None]:
+        """Let TCP grow its buffers this far, which no system-wide limit prevents."""
+        with ExitStack() as restore:
+            for side, way in product((self.server, self.client), "rw"):
+                assert isinstance(side.machine, Host)
+                file, configure = f"/proc/sys/net/ipv4/tcp_{way}mem", side.machine.configure
+                least, usual, most = configure(f"cat {file}").split()
+                restore.callback(configure, f"echo {least} {usual} {most} >{file}")
+                configure(f"echo {least} {usual} {ceiling} >{file}")
+            yield
+
+
+@dataclass(frozen=True)
+class Star:
+    client: Side
+    servers: list[Side]
+    addresses: list[str]
+    """Those of the servers, which take turns in the list."""
+
 
 class Testbed:
     """Sets each place up when it is first needed, and keeps it for the whole run."""
@@ -96,6 +122,7 @@ class Testbed:
         # Below the ephemeral range, and never reused while an old socket may linger.
         self.ports: Iterator[int] = count(10000)
         self._pairs: dict[tuple[int, int], Pair] = {}
+        self._networks: dict[tuple[Network, int], Pair] = {}
         self._lasting: list[Process] = []
 
     def veth(self, mtu: int = 1500, buffer: int | None = None) -> Pair:
@@ -103,9 +130,48 @@ class Testbed:
         buffer = buffer or largest_buffer()
         if (mtu, buffer) not in self._pairs:
             server, client = map(self.side, self.lab.pair(mtu), self.cpus)
-            self._lasting += (side.start_daemon("eth0", buffer) for side in (server, client))
+            self._start_daemons(buffer, server, client)
             self._pairs[mtu, buffer] = Pair(server, client, buffer)
         return self._pairs[mtu, buffer]
+
+    def across(self, network: Network, buffer: int | None = None) -> Pair:
+        """The same, at the ends of a network. Its bottleneck is on the way to the server."""
+        buffer = buffer or largest_buffer()
+        if (network, buffer) not in self._networks:
+            wire = Wire(self.lab, network)
+            self._lasting.append(wire.process)
+            wire.sender.configure(f"ip link add eth1 type veth peer eth1 netns {wire.receiver.pid}")
+            sides = []
+            for index, host in enumerate((wire.receiver, wire.sender)):
+                shortcut = f"198.51.100.{index + 1}"
+                host.configure(f"ip address add {shortcut}/24 dev eth1; ip link set eth1 up")
+                sides.append(replace(self.side(host, self.cpus[index]), shortcut=shortcut))
+            self._start_daemons(buffer, *sides)
+            self._networks[network, buffer] = Pair(sides[0], sides[1], buffer)
+        return self._networks[network, buffer]
+
+    @cached_property
+    def star(self) -> Star:
+        """One client, and servers with 1,000 addresses among them, which share the other core.
+
+        Each server is the gateway to its addresses, or they would fill the neighbour table.
+        """
+        client = self.lab.bridged_host()
+        hosts = [self.lab.bridged_host() for _ in range(STAR_SERVERS)]
+        addresses = [
+            f"198.18.{n}.{i + 1}" for i in range(ADDRESSES_EACH) for n in range(len(hosts))
+        ]
+        for n, host in enumerate(hosts):
+            additions = (f"address add {own}/32 dev eth0\n" for own in addresses[n :: len(hosts)])
+            host.configure("ip -batch -", stdin="".join(additions))
+            client.configure(f"ip route add 198.18.{n}.0/24 via {host.ipv4}")
+        servers = [self.side(host, self.cpus[0]) for host in hosts]
+        star = Star(self.side(client, self.cpus[1]), servers, addresses)
+        self._start_daemons(largest_buffer(), star.client, *servers)
+        return star
+
+    def _start_daemons(self, buffer: int, *sides: Side) -> None:
+        self._lasting += (side.start_daemon("eth0", buffer) for side in sides)
 
     def unpinned(self) -> Pair:
         """The same namespaces, with each side's programs free to use both cores."""

@@ -16,6 +16,7 @@ from .lab import Lab
 from .machine import Machine
 from .process import Argument, Failure, Process, wait_until
 from .product import counters, rxe, rxe_run, start_daemon, status, wait_for_listener
+from .wire import Bottleneck, Network, Wire
 
 __all__ = [
     "LINUX_6_1",
@@ -25,6 +26,7 @@ __all__ = [
     "ROOT_USER",
     "USER",
     "Argument",
+    "Bottleneck",
     "Failure",
     "Guest",
     "GuestOptions",
@@ -32,7 +34,9 @@ __all__ = [
     "Kernel",
     "Lab",
     "Machine",
+    "Network",
     "Process",
+    "Wire",
     "become_root",
     "binary",
     "boot",

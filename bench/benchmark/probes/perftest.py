@@ -6,20 +6,34 @@ from harness import Argument, Process, compile_c
 
 from ..testbed import Pair, Testbed
 from .common import PROGRAMS, ROUND_TRIPS_PER_SECOND, TIMEOUT, Figures, find
+from .counters import counted
 
 
-def perftest(
+def start_perftest(
     bed: Testbed, pair: Pair, *command: Argument, faults: str | None = None
 ) -> tuple[Process, Process]:
-    """Run a stock program to its end on both sides, and return the server and the client."""
+    """Start a stock program on both sides, and return the server and the client."""
     port = next(bed.ports)
     command = (*command, "-d", "rxe0", "-x", 1, "-F", "-p", port)
     options = ("--fault", faults) if faults else ()
     server = pair.server.start_verbs(*command, options=options)
     pair.server.wait_for_port(server, port)
-    client = pair.client.start_verbs(*command, pair.server.address, options=options)
+    meeting_place = pair.server.shortcut or pair.server.address
+    return server, pair.client.start_verbs(*command, meeting_place, options=options)
+
+
+def perftest(
+    bed: Testbed, pair: Pair, *command: Argument, faults: str | None = None
+) -> tuple[Process, Process]:
+    """The same, run to its end."""
+    server, client = start_perftest(bed, pair, *command, faults=faults)
     client.wait(TIMEOUT + bed.seconds)
     return server.wait(TIMEOUT), client
+
+
+def oriented(pair: Pair, operation: str) -> Pair:
+    """So that the data leaves from the same place as every other contender's."""
+    return replace(pair, server=pair.client, client=pair.server) if operation == "read" else pair
 
 
 def _result_line(client: Process) -> list[float]:
@@ -29,9 +43,7 @@ def _result_line(client: Process) -> list[float]:
 def bandwidth(
     bed: Testbed, pair: Pair, operation: str, size: int = 65536, faults: str | None = None
 ) -> Figures:
-    if operation == "read":
-        # So that the data leaves from the same core as every other contender's.
-        pair = replace(pair, server=pair.client, client=pair.server)
+    pair = oriented(pair, operation)
     flags = ("-s", size, "-D", bed.seconds, "--report_gbits")
     _, client = perftest(bed, pair, f"ib_{operation}_bw", *flags, faults=faults)
     _, messages, _, _, mpps = _result_line(client)
@@ -40,6 +52,18 @@ def bandwidth(
     mpps = mpps or messages / (bed.seconds - 2 * (bed.seconds // 4)) / 1e6
     # The bandwidth column has only two decimals, which is too few for a slow contender.
     return {"gbps": mpps * size * 8e-3, "mpps": mpps}
+
+
+def on_veth(
+    bed: Testbed,
+    operation: str,
+    mtu: int = 1500,
+    size: int = 65536,
+    buffer: int | None = None,
+    faults: str | None = None,
+) -> Figures:
+    pair = bed.veth(mtu, buffer)
+    return counted(lambda: bandwidth(bed, pair, operation, size, faults), pair.server, pair.client)
 
 
 def latency(bed: Testbed, pair: Pair, operation: str, count: int | None = None) -> Figures:

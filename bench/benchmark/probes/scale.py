@@ -1,4 +1,4 @@
-"""Many queue pairs, many senders, and what they cost when idle."""
+"""Many queue pairs, many senders, many destinations, and what they cost when idle."""
 
 from pathlib import Path
 
@@ -6,6 +6,7 @@ from harness.process import LocalProcess
 
 from ..testbed import Testbed
 from .common import Figures, find, printed_figures, program
+from .counters import counted
 
 
 def many_qps(bed: Testbed, mode: str, qps: int, senders: int = 1) -> list[Figures]:
@@ -31,6 +32,18 @@ def incast(bed: Testbed, senders: int) -> Figures:
 
 def one_client(bed: Testbed, mode: str, qps: int) -> Figures:
     return many_qps(bed, mode, qps)[0]
+
+
+def destinations(bed: Testbed, count: int) -> Figures:
+    star, port = bed.star, next(bed.ports)
+    for side in star.servers:
+        side.start_verbs(program("many-qps"), "serve", "0.0.0.0", port).wait_for_output("^ready")
+    load, addresses = program("many-destinations"), star.addresses[:count]
+
+    def measure() -> Figures:
+        return printed_figures(star.client.start_verbs(load, port, bed.seconds, *addresses))
+
+    return counted(measure, star.client, *star.servers)
 
 
 def idle_daemon(bed: Testbed) -> Figures:

@@ -63,7 +63,7 @@ def _ucx() -> Iterator[Row]:
     yield Row("ucx/tag_lat", "UCX tag_lat, 8 B, speed / TCP", *times, 1, None, as_speed=True)
     probe = partial(applications.ucx, test="tag_bw")
     rates = _contenders("ucx-tag_bw", probe, "gbps", applications.ucx_bandwidth_choices)
-    yield Row("ucx/tag_bw", "UCX tag_bw, 64 KiB / TCP", *rates, 1, None)
+    yield Row("ucx/tag_bw", "UCX tag_bw, 64 KiB / TCP", *rates, 1.5, 1)
 
 
 def _spinning() -> Iterator[Row]:

@@ -9,6 +9,7 @@ from ..probes.common import Figures, Probe
 UNITS = {
     "gbps": "Gb/s",
     "gbps_alone": "Gb/s",
+    "mbps": "Mb/s",
     "mpps": "M/s",
     "median": "us",
     "p99": "us",
@@ -19,6 +20,8 @@ UNITS = {
     "kib_each": "KiB",
     "mib": "MiB",
     "cpu_percent": "%",
+    "resent_percent": "%",
+    "smaller_percent": "%",
 }
 
 

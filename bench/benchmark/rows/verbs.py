@@ -10,17 +10,6 @@ from ..testbed import SMALL_BUFFER, Testbed
 from .row import Figure, Row, register
 
 
-def _veth_bandwidth(
-    bed: Testbed,
-    operation: str,
-    mtu: int = 1500,
-    size: int = 65536,
-    buffer: int | None = None,
-    faults: str | None = None,
-) -> Figures:
-    return perftest.bandwidth(bed, bed.veth(mtu, buffer), operation, size, faults)
-
-
 def _veth_latency(bed: Testbed, operation: str) -> Figures:
     return perftest.latency(bed, bed.veth(), operation)
 
@@ -31,7 +20,7 @@ def _pipe(mtu: int, payload: int, batched: bool = True) -> Tuned:
 
 
 def _lossless(operation: str, mtu: int = 1500) -> Figure:
-    return register(f"{operation}-{mtu}", partial(_veth_bandwidth, operation=operation, mtu=mtu))
+    return register(f"{operation}-{mtu}", partial(perftest.on_veth, operation=operation, mtu=mtu))
 
 
 def _bandwidth() -> Iterator[Row]:
@@ -48,7 +37,7 @@ def _bandwidth() -> Iterator[Row]:
 
 def _rate() -> Iterator[Row]:
     batched = register("udp-64", _pipe(1500, 64), "mpps")
-    ours = register("write-64", partial(_veth_bandwidth, operation="write", size=64), "mpps")
+    ours = register("write-64", partial(perftest.on_veth, operation="write", size=64), "mpps")
     singly = register("udp-64-singly", _pipe(1500, 64, batched=False), "mpps")
     yield Row("rate/batched", "WRITE 64 B / batched UDP", ours, batched, 0.5, 0.35)
     yield Row("rate/unbatched", "WRITE 64 B / unbatched UDP", ours, singly, 3, 3)
@@ -76,7 +65,7 @@ def _latency() -> Iterator[Row]:
 def _adversity() -> Iterator[Row]:
     for operation in "write", "read":
         lossless, title = _lossless(operation), f"{operation.upper()} 64 KiB"
-        stream = partial(_veth_bandwidth, operation=operation)
+        stream = partial(perftest.on_veth, operation=operation)
         for loss, target, floor in ("0.1", 0.85, 0.6), ("1", 0.5, 0.25):
             ours = register(f"{operation}-loss-{loss}", partial(stream, faults=f"loss={loss}%"))
             lossy = f"{title}, {loss}% loss each way / none"
