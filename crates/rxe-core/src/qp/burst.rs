@@ -84,7 +84,7 @@ pub(super) struct Burst<'a> {
 impl<'a> Burst<'a> {
     /// Whether any packet may leave, as far as the queue pair is concerned.
     #[inline]
-    pub(super) fn is_ready(mut self, env: &Env) -> bool {
+    pub(super) fn is_ready(&mut self, env: &Env) -> bool {
         self.next(env).is_some()
     }
 
