@@ -17,7 +17,7 @@ struct tuning usual_tuning(enum ibv_qp_type type)
 	/* About a second for each try: an emulated peer on a busy machine can be that slow. */
 	return (struct tuning){ .type = type, .first_psn = 0x123456, .timeout = 18, .retries = 6,
 				.rnr_retries = 7, .rnr_timer = 12, .read_depth = 16,
-				.access = ALL_ACCESS };
+				.access = ALL_ACCESS, .buffer_size = BUFFER_SIZE };
 }
 
 /* Opens the device that has the local address as a RoCEv2 GID. */
@@ -93,6 +93,7 @@ static void make_ready(struct endpoint *end, struct tuning tuning)
 		.retry_cnt = tuning.retries,
 		.rnr_retry = tuning.rnr_retries,
 	};
+	attr.ah_attr.grh.traffic_class = tuning.traffic_class;
 	int init = IBV_QP_PKEY_INDEX | IBV_QP_PORT, receive = 0, send = IBV_QP_SQ_PSN;
 	if (tuning.type == IBV_QPT_UD) {
 		init |= IBV_QP_QKEY;
@@ -110,24 +111,43 @@ static void make_ready(struct endpoint *end, struct tuning tuning)
 	move_to(end, &attr, IBV_QPS_RTS, send);
 }
 
+static void meet_peer(struct endpoint *end)
+{
+	union ibv_gid gid = gid_of(&settings.local);
+	end->peer.gid.global.subnet_prefix = htobe64(exchange(be64toh(gid.global.subnet_prefix)));
+	end->peer.gid.global.interface_id = htobe64(exchange(be64toh(gid.global.interface_id)));
+	end->peer.address = exchange((uintptr_t)end->buffer);
+	end->peer.qpn = exchange(end->qp->qp_num);
+	end->peer.rkey = exchange(end->mr->rkey);
+}
+
 struct endpoint connect_endpoint(struct tuning tuning)
 {
 	struct endpoint end = open_device();
-	end.buffer = mmap(NULL, BUFFER_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
-			  -1, 0);
+	struct ibv_comp_channel *channel = NULL;
+	end.buffer = mmap(NULL, tuning.buffer_size, PROT_READ | PROT_WRITE,
+			  MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	CHECK(end.buffer != MAP_FAILED);
 	CHECK(end.pd = ibv_alloc_pd(end.context));
-	CHECK(end.mr = ibv_reg_mr(end.pd, end.buffer, BUFFER_SIZE, tuning.access));
-	CHECK(end.cq = ibv_create_cq(end.context, 2 * QUEUE_DEPTH, NULL, NULL, 0));
+	CHECK(end.mr = ibv_reg_mr(end.pd, end.buffer, tuning.buffer_size, tuning.access));
+	CHECK(!tuning.has_channel || (channel = ibv_create_comp_channel(end.context)));
+	CHECK(end.cq = ibv_create_cq(end.context, 2 * QUEUE_DEPTH, NULL, channel, 0));
 	create_qp(&end, tuning);
-
-	union ibv_gid gid = gid_of(&settings.local);
-	end.peer.gid.global.subnet_prefix = htobe64(exchange(be64toh(gid.global.subnet_prefix)));
-	end.peer.gid.global.interface_id = htobe64(exchange(be64toh(gid.global.interface_id)));
-	end.peer.address = exchange((uintptr_t)end.buffer);
-	end.peer.qpn = exchange(end.qp->qp_num);
-	end.peer.rkey = exchange(end.mr->rkey);
+	meet_peer(&end);
 	printf("remote buffer at %#" PRIx64 "\n", end.peer.address);
+	make_ready(&end, tuning);
+	barrier();
+	return end;
+}
+
+struct endpoint connect_sibling(const struct endpoint *first, struct tuning tuning,
+				const union ibv_gid *gid)
+{
+	struct endpoint end = *first;
+	create_qp(&end, tuning);
+	meet_peer(&end);
+	if (gid)
+		end.peer.gid = *gid;
 	make_ready(&end, tuning);
 	barrier();
 	return end;
@@ -141,11 +161,14 @@ void close_endpoint(struct endpoint *end)
 	int surplus_completions = ibv_poll_cq(end->cq, 1, &wc);
 	CHECK_EQUAL(surplus_completions, 0);
 	CHECK(!end->qp || !ibv_destroy_qp(end->qp));
+	struct ibv_comp_channel *channel = end->cq->channel;
+	size_t size = end->mr->length;
 	CHECK(!ibv_destroy_cq(end->cq));
+	CHECK(!channel || !ibv_destroy_comp_channel(channel));
 	CHECK(!ibv_dereg_mr(end->mr));
 	CHECK(!ibv_dealloc_pd(end->pd));
 	CHECK(!ibv_close_device(end->context));
-	CHECK(!munmap(end->buffer, BUFFER_SIZE));
+	CHECK(!munmap(end->buffer, size));
 }
 
 void post(struct endpoint *end, struct request request)

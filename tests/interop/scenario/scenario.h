@@ -45,8 +45,10 @@ void verify_untouched(const uint8_t *bytes, size_t length);
 struct tuning {
 	enum ibv_qp_type type;
 	uint32_t first_psn;
-	uint8_t timeout, retries, rnr_retries, rnr_timer, read_depth;
+	uint8_t timeout, retries, rnr_retries, rnr_timer, read_depth, traffic_class;
 	unsigned access;
+	size_t buffer_size;
+	bool has_channel;
 	uint64_t extended_operations;
 };
 
@@ -79,6 +81,9 @@ struct request {
 struct tuning usual_tuning(enum ibv_qp_type type);
 struct endpoint open_device(void);
 struct endpoint connect_endpoint(struct tuning tuning);
+/* Another QP with the first one's buffer and queue, to the other end's next or, if given, to `gid`. */
+struct endpoint connect_sibling(const struct endpoint *first, struct tuning tuning,
+				const union ibv_gid *gid);
 void close_endpoint(struct endpoint *end);
 struct ibv_ah_attr path_to(const struct endpoint *end, union ibv_gid gid);
 void post(struct endpoint *end, struct request request);
@@ -88,10 +93,20 @@ struct ibv_wc expect(struct endpoint *end, enum ibv_wc_opcode opcode);
 void expect_status(struct endpoint *end, enum ibv_wc_status status);
 
 /* transfers.c */
+enum ibv_wc_opcode completion_of(enum ibv_wr_opcode opcode);
 void transfer(struct endpoint *end, enum ibv_wr_opcode opcode, uint32_t length);
 void rc_send(void), rc_write(void), rc_read(void), rc_atomics(void), uc_transfers(void);
 void one_transfer(void), psn_wrap(void), pipeline(void), read_depth(void);
-void send_with_invalidate(void), atomic_write(void), send_and_fetch(void);
+void send_with_invalidate(void), atomic_write(void), send_and_fetch(void), lone_read(void);
+
+/* streams.c */
+void stream(void), flood(void);
+
+/* isolation.c */
+void beside_waiters(void), beside_failures(void);
+
+/* incast.c */
+void incast(void);
 
 /* datagrams.c */
 void ud_echo(void), multicast(void);

@@ -13,7 +13,7 @@ static bool is_send(enum ibv_wr_opcode opcode)
 	return opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM;
 }
 
-static enum ibv_wc_opcode completion_of(enum ibv_wr_opcode opcode)
+enum ibv_wc_opcode completion_of(enum ibv_wr_opcode opcode)
 {
 	if (opcode == IBV_WR_RDMA_READ)
 		return IBV_WC_RDMA_READ;
@@ -233,6 +233,19 @@ void read_depth(void)
 	tuning.read_depth = 3;
 	struct endpoint end = connect_endpoint(tuning);
 	burst(&end, opcodes, COUNT(opcodes), 1);
+	close_endpoint(&end);
+}
+
+/* One READ at a time needs one responder resource. The argument is the requester's depth. */
+void lone_read(void)
+{
+	const uint32_t sizes[] = { 0, 1, settings.mtu + 1, 65536, 65537, MIB, 4 * MIB + 1, 65537 };
+	struct tuning tuning = usual_tuning(IBV_QPT_RC);
+	tuning.read_depth = settings.client ? atoi(settings.argument) : 1;
+	tuning.buffer_size = 5 * MIB;
+	struct endpoint end = connect_endpoint(tuning);
+	for (size_t i = 0; i < COUNT(sizes); i++)
+		transfer(&end, IBV_WR_RDMA_READ, sizes[i]);
 	close_endpoint(&end);
 }
 
