@@ -1,0 +1,1 @@
+"""Congestion, loss and neighbours, with the scenarios and captures of `interop`."""
