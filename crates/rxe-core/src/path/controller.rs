@@ -25,6 +25,10 @@ const MIN_SAVED: f64 = (5 << 10) as f64;
 const UNKNOWN_LOSS: f64 = 0.6;
 /// The growth in a round trip, after a cut for which no queue was seen.
 const BRISK: f64 = 1.0 / 32.0;
+/// This many bytes may always stand in queues. A window that has too many more there shrinks by this
+/// part in a round trip.
+const MAX_QUEUED: f64 = (4 << 20) as f64;
+const DRAIN: f64 = 1.0 / 8.0;
 
 /// What has been lost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,6 +95,11 @@ impl Controller {
         if sent < self.cut_at {
             return;
         }
+        if self.is_bloated(rtt) {
+            self.brisk |= self.is_starting();
+            (self.window, self.threshold, self.cubic) = (window - bytes * DRAIN, 0.0, None);
+            return;
+        }
         if self.is_starting() && !is_filling(rtt) {
             self.window = self.threshold.min(window + bytes);
             self.cubic.take_if(|cubic| cubic.peak() < window);
@@ -133,6 +142,17 @@ impl Controller {
             (self.threshold, self.cubic) = (self.window * BETA, None);
         }
         (self.window, self.cut_at) = (MIN_WINDOW, now);
+    }
+
+    /// Whether more of the window stands in queues than is of any use. Once a buffer has been seen
+    /// to overflow there may be a rival, who gets a share in proportion to its own queue.
+    fn is_bloated(&self, rtt: &RoundTrip) -> bool {
+        if self.window <= MAX_QUEUED {
+            return false;
+        }
+        let queued = self.window * rtt.queue().div_duration_f64(rtt.standing());
+        let contested = !(self.is_starting() || self.brisk);
+        queued > MAX_QUEUED.max((self.window - queued) * if contested { 1.0 } else { 0.25 })
     }
 
     /// Gives way by as much as drains the queue.
@@ -229,6 +249,20 @@ mod tests {
         let window = bench.controller.window();
         bench.controller.lost(PACKET, sent, &bench.rtt, bench.now + MS);
         assert_eq!(bench.controller.window(), window);
+    }
+
+    #[test]
+    fn a_bottomless_buffer_is_not_filled() {
+        const BYTES_PER_SECOND: f64 = 1e9;
+        let mut bench = Bench::new();
+        let mut round = || {
+            let takes = Duration::from_secs_f64(bench.controller.window / BYTES_PER_SECOND);
+            bench.round(takes.max(20 * MS));
+            takes
+        };
+        assert!(
+            (0..500).map(|_| round()).skip(50).all(|takes| (15 * MS..30 * MS).contains(&takes))
+        );
     }
 
     #[test]

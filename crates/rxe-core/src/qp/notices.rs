@@ -62,13 +62,20 @@ impl Notices {
 pub(super) struct Brake {
     /// The rate that it was last cut to, and when.
     cut: Option<(Rate, Time)>,
+    /// What has been sent since.
+    bytes: u64,
     pacer: Pacer,
 }
 
 impl Brake {
     pub(super) fn apply(&mut self, now: Time) {
         if self.cut.is_none_or(|(_, then)| now - then >= REACTION) {
-            let Rate(rate) = self.rate(now).unwrap_or(Rate(FASTEST));
+            let Rate(allowed) = self.rate(now).unwrap_or(Rate(FASTEST));
+            // Only a cut below what is really being sent has any effect.
+            let bytes = std::mem::take(&mut self.bytes) as f64;
+            let rate = self
+                .cut
+                .map_or(allowed, |(_, then)| allowed.min(bytes / (now - then).as_secs_f64()));
             self.cut = Some((Rate((rate * CUT).max(SLOWEST)), now));
         }
     }
@@ -91,6 +98,7 @@ impl Brake {
     #[inline]
     pub(super) fn sent(&mut self, bytes: u64, now: Time) -> Option<Time> {
         let rate = self.rate(now).filter(|_| bytes > 0)?;
+        self.bytes += bytes;
         self.pacer.sent(bytes as u32, rate, now);
         Some(self.pacer.ready_at()).filter(|&at| at > now)
     }
