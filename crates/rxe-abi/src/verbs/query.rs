@@ -17,8 +17,10 @@ use crate::sys::*;
 
 /// For what has no limit of its own.
 const PLENTY: u32 = 1 << 24;
-/// A socket has no line rate, but programs weigh ports by it. This is one lane of 25 Gb/s.
-const SPEED: (u8, u64) = (32, 25_000);
+/// A socket has no line rate, but programs choose by it: on a port that is slower than `memcpy`, UCX
+/// copies long messages through short buffers. These are the codes for four lanes of 25 Gb/s.
+const WIDTH: u8 = 2;
+const SPEED: (u8, u64) = (32, 100_000);
 
 fn device_attributes(info: &DeviceInfo) -> ibv_device_attr {
     let max_qp = (MAX_SHARDS * limits::QPS_PER_SHARD) as u32;
@@ -106,7 +108,7 @@ fn port_attributes(info: &DeviceInfo) -> ibv_port_attr {
         max_msg_sz: wire::MAX_MESSAGE_LEN,
         pkey_tbl_len: 1,
         max_vl_num: 1,
-        active_width: 1,
+        active_width: WIDTH,
         active_speed: SPEED.0,
         active_speed_ex: SPEED.0.into(),
         link_layer: IBV_LINK_LAYER_ETHERNET as u8,
