@@ -19,12 +19,14 @@ use crate::qp::{
 use crate::queue::{Doorbell, SizeError};
 use crate::sequel::Sequel;
 use crate::timer::Timers;
-use crate::wire::{Extra, Opcode, Operation, Packet};
+use crate::wire::{Extra, Opcode, Operation, Packet, Service};
 use crate::{Gid, Mtu, Qpn, Slot, Srqn, Time, icrc, limits};
 
 /// One call of [`Shard::transmit`] ends after this much, so that arriving packets get their turn.
 const TRANSMIT_BYTES: u64 = 256 << 10;
 const TRANSMIT_TURNS: usize = 256;
+/// A sender that asks for no ACK in this many bytes is not waiting for one.
+const UNHURRIED_BYTES: usize = 128 << 10;
 
 /// What a shard is made of.
 #[derive(Clone, Copy, Debug)]
@@ -65,6 +67,9 @@ pub struct Shard {
     timers: Timers,
     groups: FxHashMap<Gid, Vec<u16>>,
     numbers: Numbers,
+    /// The bytes of requests that have come since one asked for an ACK, and when those were last many.
+    unasked: usize,
+    unhurried_at: Time,
 }
 
 impl Shard {
@@ -91,6 +96,8 @@ impl Shard {
             timers: Timers::default(),
             groups: FxHashMap::default(),
             numbers: Numbers::new(config.seed),
+            unasked: 0,
+            unhurried_at: Time::default(),
         }
     }
 
@@ -102,11 +109,15 @@ impl Shard {
     pub fn receive(&mut self, batch: Batch<'_>, now: Time) -> bool {
         self.env.advance(now);
         let (route, mut one_sided) = (batch.route, false);
+        self.unasked += batch.bytes.len();
         let mut packets = icrc::verify_batch(batch);
         while let Some(verified) = packets.next() {
             let handled = verified.and_then(|(bytes, ipv4_id)| {
                 let packet = Packet::parse(bytes)?;
                 one_sided |= ends_unannounced(packet.headers.opcode);
+                if packet.headers.ack_request || !expects_ack(packet.headers.opcode) {
+                    self.unasked = 0;
+                }
                 self.env.counters.count(Counter::PacketsReceived);
                 self.env.counters.add(Counter::BytesReceived, packet.payload.len() as u64);
                 let arrival = Arrival { packet, route: &route, ipv4_id };
@@ -120,7 +131,16 @@ impl Shard {
                 self.env.counters.count(reason);
             }
         }
+        if self.unasked >= UNHURRIED_BYTES {
+            self.unhurried_at = now;
+        }
         one_sided
+    }
+
+    /// When a sender last showed that it was not waiting for this end.
+    #[inline]
+    pub fn unhurried_at(&self) -> Time {
+        self.unhurried_at
     }
 
     #[inline(always)]
@@ -374,6 +394,11 @@ impl Shard {
     pub fn doorbell(&self) -> &Arc<Doorbell> {
         &self.doorbell
     }
+}
+
+#[inline]
+fn expects_ack(opcode: Opcode) -> bool {
+    opcode.service().is_some_and(Service::is_reliable) && !opcode.operation().is_response()
 }
 
 /// Whether a packet ends a request that completes no receive.

@@ -9,6 +9,7 @@
 //! | [`Handover`] | A shard | Who must wake the steward. This alone keeps a promise |
 //! | [`Presence`] | A shard | What the application is doing there, and so whether a post may wait |
 //! | [`Steward`] | Its background thread | What to do, and then what to wait for |
+//! | [`Thrift`] | Its background thread | Whether to spin through the lulls of a stream |
 //! | [`Courtesy`] | A thread that polls | When to let others have the CPU |
 //! | [`Spinner`] | A thread that waits | Whether to spin before it sleeps |
 //! | [`Placement`] | A device | Which shard a queue pair goes on |
@@ -23,6 +24,7 @@ mod spinner;
 mod steward;
 #[cfg(test)]
 mod tests;
+mod thrift;
 
 use std::time::Duration;
 
@@ -32,6 +34,7 @@ pub use placement::{Placement, Tenancy, Threads};
 pub use presence::{Post, Presence, Seat, Stance};
 pub use spinner::Spinner;
 pub use steward::{Pass, Rest, Shift, Steward};
+pub use thrift::{Lull, Thrift};
 
 /// How often the steward looks in while anything is going on. It bounds how long a post, an ACK or
 /// a packet can wait for an application that has walked away.

@@ -11,7 +11,7 @@ use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 use rxe_control::{DeviceInfo, ShardLease};
-use rxe_core::driving::{NAP, Rest, Shift, Steward, TICK, Watch};
+use rxe_core::driving::{Lull, NAP, Rest, Shift, Stance, Steward, TICK, Thrift, Watch};
 use rxe_core::shard::{Shard, ShardConfig};
 use rxe_net::{DataPath, Settings};
 
@@ -54,7 +54,7 @@ impl Background {
             slot: lease.slot,
             stats: Arc::new(lease.stats),
             doorbell: Arc::clone(shard.doorbell()),
-            owned: Mutex::new(Owned::new(shard, path)),
+            owned: Mutex::new(Owned::new(shard, path, Thrift::new(device.socket_buffer as usize))),
             blocked: Default::default(),
             handover: Default::default(),
             presence: Default::default(),
@@ -185,11 +185,24 @@ impl Driver {
             let quiet = now - owned.last_work;
             let mut pass = owned.run(now);
             owned.publish(&self.stats, pass);
+            let stance = self.presence.stance(now);
+            let idle = !(pass.received || pass.more) && stance == Stance::Absent;
+            let lull = if idle { owned.lull(now) } else { Lull::Usual };
             drop(owned);
             pass.more |= self.doorbell.is_rung();
-            if !shift.goes_on(pass, quiet, self.presence.stance(now)) || self.stopping.load(Relaxed)
+            if !shift.goes_on(pass, quiet, stance) && lull == Lull::Usual
+                || self.stopping.load(Relaxed)
             {
                 return;
+            }
+            match lull {
+                Lull::Usual => {}
+                Lull::Sleep => return,
+                Lull::Gather(time) => thread::sleep(time),
+                Lull::Yield if sys::scheduling::yield_to_another() => {
+                    self.lock_in_turn().thrift.crowded(now)
+                }
+                Lull::Yield => {}
             }
         }
     }

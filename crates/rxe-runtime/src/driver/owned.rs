@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use rxe_control::stats::StatsWriter;
 use rxe_core::Time;
-use rxe_core::driving::Pass;
+use rxe_core::counters::Counter;
+use rxe_core::driving::{Lull, Pass, Thrift};
 use rxe_core::link::{Batch, Flow, Link, Run, SendError};
 use rxe_core::shard::Shard;
 use rxe_net::DataPath;
@@ -27,14 +28,22 @@ pub(super) struct Owned {
     pub(super) shard: Shard,
     pub(super) wire: Wire,
     pub(super) last_work: Time,
+    pub(super) thrift: Thrift,
     passes_untimed: u32,
     unpublished: u32,
 }
 
 impl Owned {
-    pub(super) fn new(shard: Shard, path: DataPath) -> Self {
+    pub(super) fn new(shard: Shard, path: DataPath, thrift: Thrift) -> Self {
         process::registry().sockets.push(path.as_fd().as_raw_fd());
-        Self { shard, wire: Wire(Some(path)), last_work: now(), passes_untimed: 0, unpublished: 0 }
+        Self {
+            shard,
+            wire: Wire(Some(path)),
+            last_work: now(),
+            thrift,
+            passes_untimed: 0,
+            unpublished: 0,
+        }
     }
 
     /// Receives, expires and transmits. The caller runs another pass soon if there is more.
@@ -78,6 +87,13 @@ impl Owned {
             self.last_work = now;
         }
         Pass { received: false, served: false, worked, more }
+    }
+
+    /// What the steward should do about a pass that found nothing.
+    pub(super) fn lull(&mut self, now: Time) -> Lull {
+        let counters = self.shard.counters();
+        let moved = counters.get(Counter::BytesSent) + counters.get(Counter::BytesReceived);
+        self.thrift.lull(moved, self.shard.unhurried_at(), now)
     }
 
     /// When the next pass is due even if nothing arrives.

@@ -5,6 +5,7 @@ mod placement;
 mod presence;
 mod spinner;
 mod steward;
+mod thrift;
 
 use std::time::Duration;
 
