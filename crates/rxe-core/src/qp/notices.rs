@@ -22,7 +22,7 @@ const FASTEST: f64 = 2.5e9;
 const SLOWEST: f64 = 1.25e6;
 /// The notices of this long cut the rate once, and it doubles again in `RECOVERY` without any.
 const REACTION: Duration = Duration::from_millis(1);
-const RECOVERY: Duration = Duration::from_millis(10);
+const RECOVERY: Duration = Duration::from_millis(5);
 const CUT: f64 = 0.75;
 
 /// The notices that a queue pair owes.
