@@ -23,7 +23,7 @@ const MAX_SAVED: f64 = 0.25;
 const MIN_SAVED: f64 = (5 << 10) as f64;
 /// What a loss of unknown extent costs of the full allowance: one is forgiven, two in a row are not.
 const UNKNOWN_LOSS: f64 = 0.6;
-/// The growth in a round trip, after a cut for which no queue was seen.
+/// The growth in a round trip with no queue, after a cut for which none was seen either.
 const BRISK: f64 = 1.0 / 32.0;
 /// This many bytes may always stand in queues. A window that has too many more there shrinks by this
 /// part in a round trip.
@@ -107,8 +107,9 @@ impl Controller {
         }
         let cubic = self.cubic.get_or_insert_with(|| Cubic::new(window, window, BETA));
         let steady = cubic.growth(window, bytes, elapsed, rtt.smoothed());
-        let brisk = if self.brisk && !is_full(rtt) { bytes * BRISK } else { 0.0 };
-        self.window += steady.max(brisk);
+        // CUBIC would leave a fast path part empty for half a minute.
+        let brisk = (self.brisk || window > MAX_QUEUED) && !is_full(rtt);
+        self.window += steady.max(if brisk { bytes * BRISK } else { 0.0 });
     }
 
     /// Notes a loss that a packet from `sent` has brought to light.

@@ -20,7 +20,7 @@ use std::time::Duration;
 
 pub(crate) use controller::Loss;
 use controller::{Controller, MAX_WINDOW};
-pub(crate) use pacer::{Pacer, Rate};
+pub(crate) use pacer::{MAX_BURST, Pacer, Rate};
 use report::Meter;
 pub use report::PathReport;
 pub(crate) use rtt::RoundTrip;
@@ -28,7 +28,7 @@ pub(crate) use table::{PathId, Paths};
 
 use crate::{Gid, Slot, Time};
 
-/// The most payload that one turn sends.
+/// The most payload that one turn sends, unless it is paced.
 pub(crate) const QUANTUM: u32 = 64 << 10;
 /// What a packet is taken to occupy beyond its payload.
 pub(crate) const PACKET_OVERHEAD: u32 = 128;
@@ -151,7 +151,9 @@ impl Path {
     #[inline]
     fn burst(&self) -> u32 {
         let window = self.controller.window();
-        self.pace.map_or(QUANTUM.min(window / 3 * 2), |rate| rate.burst().min(window / 4))
+        self.pace.map_or(QUANTUM.min(window / 3 * 2), |rate| {
+            rate.burst(self.socket_share).min(window / 4)
+        })
     }
 
     /// How much more the window holds.
@@ -200,7 +202,7 @@ impl Path {
         self.shut |= self.in_flight >= self.controller.window();
         self.charged_at = now;
         if let Some(rate) = self.pace {
-            self.pacer.sent(bytes, rate, now);
+            self.pacer.sent(bytes, rate, self.socket_share, now);
         }
     }
 

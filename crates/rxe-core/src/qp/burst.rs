@@ -18,7 +18,7 @@ use super::siblings;
 use super::window::{Fetch, SendWindow};
 use crate::counters::Counter;
 use crate::link::Link;
-use crate::path::{PACKET_OVERHEAD, PathId, QUANTUM};
+use crate::path::{MAX_BURST, PACKET_OVERHEAD, PathId, QUANTUM};
 use crate::wire::Marks;
 use crate::work::Work;
 
@@ -346,7 +346,7 @@ impl<'a> Burst<'a> {
             lacking.map_or(piece.end, |end| end.min(piece.end))
         });
         let newest = piece(sent - 1).unwrap_or(sent - 1..sent);
-        let brief = newest.end - newest.start <= self.qp.attributes.mtu.packets(QUANTUM).into();
+        let brief = newest.end - newest.start <= self.qp.attributes.mtu.packets(MAX_BURST).into();
         let helps = newest.start >= oldest.end.max(self.window.executed()) && brief;
 
         self.window.doubt();

@@ -91,7 +91,7 @@ impl Brake {
     /// How much a turn may send.
     #[inline]
     pub(super) fn budget(&mut self, now: Time) -> u32 {
-        self.rate(now).map_or(QUANTUM, Rate::burst)
+        self.rate(now).map_or(QUANTUM, |rate| rate.burst(QUANTUM))
     }
 
     /// Notes a turn's bytes, and returns the time of the next if that must wait.
@@ -99,7 +99,7 @@ impl Brake {
     pub(super) fn sent(&mut self, bytes: u64, now: Time) -> Option<Time> {
         let rate = self.rate(now).filter(|_| bytes > 0)?;
         self.bytes += bytes;
-        self.pacer.sent(bytes as u32, rate, now);
+        self.pacer.sent(bytes as u32, rate, QUANTUM, now);
         Some(self.pacer.ready_at()).filter(|&at| at > now)
     }
 }
