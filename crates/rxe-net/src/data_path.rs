@@ -2,15 +2,20 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
 
 use rxe_core::Time;
 use rxe_core::counters::Counter;
-use rxe_core::link::{Batch, Flow, Link, Run, SendError, send_singly};
+use rxe_core::link::{Batch, Flow, Link, Run, SendError};
 
 use crate::fault::Injector;
-use crate::{Receiver, Sender, Settings};
+use crate::sender::Sender;
+use crate::{Receiver, Settings};
 
-/// A [`Receiver`] and a [`Sender`], with the faults and the capture that [`Settings`] ask for.
+/// How soon an injector that could not pass its packets on tries again.
+const INJECTOR_RETRY: Duration = Duration::from_micros(100);
+
+/// A [`Receiver`] and a sender, with the faults and the capture that [`Settings`] ask for.
 ///
 /// Nothing here blocks. To wait for packets, poll the descriptor.
 pub struct DataPath {
@@ -25,12 +30,13 @@ pub struct Outlet {
 }
 
 impl DataPath {
-    /// Receives on `socket`, a bound UDP socket, and sends from sockets of its own.
+    /// Receives on `socket`, a bound UDP socket, and sends from other sockets. It opens all that
+    /// it will ever need now.
     pub fn new(socket: impl Into<OwnedFd>, settings: &Settings) -> io::Result<Self> {
         let injector = settings.faults.map(|faults| Box::new(Injector::new(faults)));
         Ok(Self {
             receiver: Receiver::new(socket)?,
-            outlet: Outlet { sender: Sender::new(settings), injector },
+            outlet: Outlet { sender: Sender::new(settings)?, injector },
         })
     }
 
@@ -52,26 +58,26 @@ impl DataPath {
     }
 
     /// Hands the kernel all that is due and that it will take. With nothing to send it is free.
+    ///
+    /// Tells whether it gave packets up, which moves a counter.
     #[inline]
-    pub fn flush(&mut self, now: Time) {
+    pub fn flush(&mut self, now: Time) -> bool {
         let Outlet { sender, injector } = &mut self.outlet;
         if let Some(injector) = injector {
             injector.release(sender, now);
         }
-        sender.flush();
+        sender.flush(now)
     }
 
-    /// Whether a flow is [`SendError::Busy`], so that [`DataPath::flush`] should come again soon.
+    /// When packets that the kernel has no room for, or that a fault holds back, next need
+    /// [`DataPath::flush`].
     #[inline]
-    pub fn has_backlog(&self) -> bool {
+    pub fn deadline(&self, now: Time) -> Option<Time> {
         let Outlet { sender, injector } = &self.outlet;
-        sender.has_backlog() || injector.as_ref().is_some_and(|injector| injector.has_backlog())
-    }
-
-    /// When packets that a fault holds back need [`DataPath::flush`], as of the last call to it.
-    #[inline]
-    pub fn next_deadline(&self) -> Option<Time> {
-        self.outlet.injector.as_ref()?.next_deadline()
+        let backlog = sender.retry_in().map(|wait| now + wait);
+        let Some(injector) = injector else { return backlog };
+        let blocked = injector.has_backlog().then(|| now + INJECTOR_RETRY);
+        [backlog, blocked, injector.next_deadline()].into_iter().flatten().min()
     }
 
     /// The totals of the counters that are kept here and not by the protocol.
@@ -100,17 +106,39 @@ impl Link for Outlet {
         len: usize,
         write: impl FnOnce(&mut [u8]) -> bool,
     ) -> Result<(), SendError> {
-        let Some(injector) = &mut self.injector else { return self.sender.send(flow, len, write) };
-        // A packet that is held back cannot report a refusal later.
-        self.sender.admit(flow, len)?;
-        injector.send(&mut self.sender, flow, len, write)
+        self.sender.take_refusal(flow)?;
+        self.put(flow, len, write)
     }
 
+    /// A run cannot say why it stopped, so it leaves a refusal for [`Link::send`] to tell.
     #[inline]
     fn send_run(&mut self, flow: &Flow, run: &mut impl Run) {
-        match self.injector {
-            None => self.sender.send_run(flow, run),
-            Some(_) => send_singly(self, flow, run),
+        if self.sender.has_refusal(flow) {
+            return;
         }
+        if self.injector.is_none() {
+            return self.sender.send_run(flow, run);
+        }
+        for left in (0..run.packets()).rev() {
+            _ = self.put(flow, run.packet_len(), |packet| run.write_next(packet));
+            if run.packets() > left {
+                return;
+            }
+        }
+    }
+}
+
+impl Outlet {
+    #[inline]
+    fn put(
+        &mut self,
+        flow: &Flow,
+        len: usize,
+        write: impl FnOnce(&mut [u8]) -> bool,
+    ) -> Result<(), SendError> {
+        let Some(injector) = &mut self.injector else { return self.sender.send(flow, len, write) };
+        // A packet that is held back cannot be turned away later.
+        self.sender.admit(flow, len)?;
+        injector.send(&mut self.sender, flow, len, write)
     }
 }

@@ -3,9 +3,12 @@
 use std::env;
 use std::path::Path;
 
+use crate::sender::{SOURCE_PORTS, Sharing};
 use crate::{Capture, CaptureError, Faults, FaultsError};
 
 /// How a [`DataPath`](crate::DataPath) sends, and what it does besides.
+///
+/// Data paths that are made from one value, or from its clones, share their sending sockets.
 #[derive(Clone, Debug)]
 pub struct Settings {
     /// The index of the interface that packets leave by.
@@ -23,6 +26,8 @@ pub struct Settings {
     pub faults: Option<Faults>,
     /// Where to record packets.
     pub capture: Option<Capture>,
+    pub(crate) source_ports: u16,
+    pub(crate) sharing: Sharing,
 }
 
 /// An environment variable holds something that cannot be used.
@@ -59,7 +64,14 @@ impl Settings {
             extensions: true,
             faults: None,
             capture: None,
+            source_ports: SOURCE_PORTS,
+            sharing: Sharing::default(),
         }
+    }
+
+    /// Saves descriptors for a data path that sends only to QP 1, and so to one slot of each peer.
+    pub fn for_one_slot(self) -> Self {
+        Self { source_ports: 1, ..self }
     }
 
     /// Applies those of the environment variables that are set and not empty.

@@ -62,28 +62,37 @@ fn addresses_class_and_hop_limit_arrive_as_they_were_asked_for() {
 }
 
 #[test]
-fn slots_never_share_a_source_port() {
-    let mut path = open("127.0.0.1", |_| {});
-    for number in 0..12 {
-        let slot = Slot(number as u16 % 3);
-        send(&mut path, &Flow { slot, ..flow("127.0.0.1", "127.0.0.1") }, number, 64);
+fn the_ecn_bits_of_every_batch_arrive_from_private_and_shared_sockets() {
+    for (bound, address) in [("0.0.0.0", "127.0.0.1"), ("::", "127.0.0.1"), ("::", "::1")] {
+        for first in 0..4 {
+            let mut path = open(bound, |_| {});
+            for traffic_class in (first..first + 4).map(|ecn| 0x68 | (ecn % 4)) {
+                let route = Route { traffic_class, ..flow(address, address).route };
+                for packets in [1, 5] {
+                    (0..packets)
+                        .for_each(|_| send(&mut path, &Flow { route, slot: Slot(1) }, 0, 64));
+                    let arrived = collect(&mut path, packets);
+                    assert!(arrived.iter().all(|p| p.route.traffic_class == traffic_class));
+                }
+            }
+        }
     }
-    let arrived = collect(&mut path, 12);
-    assert_eq!(arrived.iter().map(|p| p.source_port).collect::<HashSet<_>>().len(), 3);
-    assert!(arrived.iter().all(|p| p.source_port == arrived[p.number as usize % 3].source_port));
 }
 
 #[test]
-fn more_flows_than_sockets_lose_nothing() {
-    let mut path = open("127.0.0.1", |_| {});
-    for round in 0..30 {
+fn a_thousand_destinations_lose_nothing_and_share_a_few_sockets() {
+    let (mut path, mut ports) = (open("0.0.0.0", |_| {}), HashSet::new());
+    for round in 0..100 {
         let numbers = round * 20..(round + 1) * 20;
-        for number in numbers.clone() {
-            let slot = Slot(number as u16 % 300);
-            send(&mut path, &Flow { slot, ..flow("127.0.0.1", "127.0.0.1") }, number, 64);
-        }
-        assert!(collect(&mut path, 20).iter().map(|packet| packet.number).eq(numbers));
+        let to = |number| flow("127.0.0.1", &format!("127.1.{}.{}", number % 4, number % 1000 / 4));
+        numbers.clone().for_each(|number| send(&mut path, &to(number), number, 64));
+        let mut arrived = collect(&mut path, 20);
+        assert!(arrived.iter().all(|p| p.route.destination == to(p.number).route.destination));
+        ports.extend(arrived.iter().map(|packet| packet.source_port));
+        arrived.sort_by_key(|packet| packet.number);
+        assert!(arrived.iter().map(|packet| packet.number).eq(numbers));
     }
+    assert_eq!(ports.len(), 2);
 }
 
 #[test]
@@ -107,6 +116,25 @@ fn a_flow_that_cannot_be_sent_is_counted_and_harms_no_other() {
 }
 
 #[test]
+fn each_refusal_is_told_once_and_only_to_its_own_flow() {
+    for faults in [None, Some("loss=0%".parse().unwrap())] {
+        let mut path = open("127.0.0.1", |settings| settings.faults = faults);
+        // No host has an address of the future-use block.
+        let (good, bad) = (flow("127.0.0.1", "127.0.0.1"), flow("240.0.0.1", "127.0.0.1"));
+        for len in [64, 128] {
+            send(&mut path, &bad, 0, len);
+        }
+        send(&mut path, &good, 1, 64);
+        assert_eq!(collect(&mut path, 1)[0].number, 1);
+        send(&mut path, &good, 2, 64);
+        let refused = Err(SendError::Refused { os_error: libc::EADDRNOTAVAIL });
+        let told = [(); 3].map(|()| path.link().send(&bad, 64, |_| false));
+        assert_eq!(told, [refused, refused, Ok(())]);
+        assert_eq!(counter(&path, Counter::SendErrors), 2);
+    }
+}
+
+#[test]
 fn a_packet_longer_than_the_path_is_refused_unwritten() {
     let mut path = open("127.0.0.1", |_| {});
     let outcome = path.link().send(&flow("127.0.0.1", "127.0.0.1"), 65_520, |_| unreachable!());
@@ -120,10 +148,12 @@ fn a_closed_port_does_not_disturb_later_packets() {
     // A connected socket hears nobody else, so the kernel answers as for a closed port.
     peer.connect(peer.local_addr().unwrap()).unwrap();
     let mut path = open("127.0.0.1", |settings| settings.peer_port = port);
-    for number in 0..5 {
-        send(&mut path, &flow("127.0.0.1", "127.0.0.1"), number, 64);
+    // Each ICMP error fails the next call on its socket, which the last two flows share.
+    for destination in ["127.0.0.1", "127.0.0.2", "127.0.0.3"].repeat(20) {
+        send(&mut path, &flow("127.0.0.1", destination), 0, 64);
         path.flush(Time(0));
     }
+    assert_eq!(path.deadline(Time(0)), None);
     assert_eq!(counter(&path, Counter::SendErrors), 0);
 }
 

@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use rxe_core::Gid;
 use rxe_core::cm::{Device, Path};
 use rxe_core::link::{ROCE_PORT, Route};
+use rxe_net::interface;
 
 use super::Refusal;
 use crate::DeviceInfo;
@@ -59,7 +60,10 @@ pub(super) fn resolve(
         local = if target.is_loopback() { peer } else { source_for(devices, peer)? };
         local.set_port(port);
     }
-    let (device, source) = locate(devices, local).map_err(|refusal| match bound {
+    // Several interfaces may have the local address, and then the route decides.
+    let (mut devices, leading) = (devices.to_vec(), interface::leading_to(target).ok().flatten());
+    devices.sort_by_key(|device| Some(device.ifindex) != leading);
+    let (device, source) = locate(&devices, local).map_err(|refusal| match bound {
         false if !target.is_loopback() => Refusal::RouteOffDevices(target, local.ip()),
         _ => refusal,
     })?;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use rxe_core::cm::{self, Transmit};
 use rxe_core::counters::Counter;
-use rxe_core::link::{Flow, Link, Route};
+use rxe_core::link::{Flow, Link, Route, SendError};
 use rxe_core::wire::{DEFAULT_PKEY, Deth, Headers, Opcode, Operation, Packet, Service};
 use rxe_core::{Psn, Qpn, Slot, Time};
 
@@ -122,7 +122,7 @@ impl Plane {
             }
             sent += 1;
         }
-        self.devices.values_mut().for_each(|device| device.control.path.flush(now));
+        self.devices.values_mut().for_each(|device| _ = device.control.path.flush(now));
         sent
     }
 }
@@ -148,10 +148,17 @@ fn send<'a>(socket: &mut ControlSocket, transmit: &'a Transmit) -> Packet<'a> {
     let headers = Headers { deth, ..Headers::new(SEND_ONLY, Qpn::CM, psn) };
     let packet = Packet { headers, payload: &transmit.mad };
     let flow = Flow { route: transmit.route, slot: Slot::CONTROL };
-    let sent = socket.path.link().send(&flow, packet.wire_len(), |out| {
+    let write = |out: &mut [u8]| {
         packet.encode(out);
         true
-    });
+    };
+    let sent = loop {
+        match socket.path.link().send(&flow, packet.wire_len(), write) {
+            // That was an earlier packet, and it has been counted.
+            Err(SendError::Refused { .. }) => {}
+            sent => break sent,
+        }
+    };
     socket.counted.count(if sent.is_ok() { Counter::PacketsSent } else { Counter::SendErrors });
     packet
 }

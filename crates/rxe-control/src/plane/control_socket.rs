@@ -2,7 +2,6 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
 use rxe_core::counters::{Counter, Counters};
 use rxe_core::link::Route;
@@ -14,9 +13,6 @@ use tokio::io::unix::AsyncFd;
 
 use crate::{Refusal, sys};
 
-/// How soon to offer packets again when the kernel had no room for them.
-const SEND_AGAIN: Duration = Duration::from_millis(5);
-
 pub(super) struct ControlSocket {
     pub(super) path: DataPath,
     pub(super) counted: Counters,
@@ -27,7 +23,7 @@ pub(super) struct ControlSocket {
 impl ControlSocket {
     pub(super) fn new(group: &Group, ifindex: u32) -> Result<Self, Refusal> {
         let failed = Refusal::system("set up its own socket");
-        let settings = Settings::new(ifindex, group.port()).with_environment();
+        let settings = Settings::new(ifindex, group.port()).for_one_slot().with_environment();
         let settings = settings.map_err(|error| Refusal::Environment(error.to_string()))?;
         let socket = || group.socket(Slot::CONTROL).try_clone_to_owned();
         Ok(Self {
@@ -73,8 +69,7 @@ impl ControlSocket {
 
     /// When the path next needs flushing, other than after a send.
     pub(super) fn deadline(&self, now: Time) -> Option<Time> {
-        let retry = self.path.has_backlog().then(|| now + SEND_AGAIN);
-        retry.into_iter().chain(self.path.next_deadline()).min()
+        self.path.deadline(now)
     }
 
     pub(super) fn counters(&self) -> Counters {

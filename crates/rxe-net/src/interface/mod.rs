@@ -1,14 +1,12 @@
 //! The network interfaces of this namespace, and word of changes to them.
 
 mod gids;
-mod mtu;
 mod watch;
 
 use std::io;
-use std::net::{IpAddr, Ipv6Addr, SocketAddrV6, UdpSocket};
+use std::net::IpAddr;
 
-use nix::ifaddrs::{InterfaceAddress, getifaddrs};
-use nix::net::if_::InterfaceFlags;
+use crate::netlink::{Netlink, RouteQuery};
 
 pub use gids::{MAX_GIDS, assign_gids};
 pub use watch::Watcher;
@@ -35,62 +33,32 @@ pub struct Interface {
 impl Interface {
     /// Lists the interfaces of the calling thread's network namespace.
     pub fn all() -> io::Result<Vec<Self>> {
-        let entries: Vec<InterfaceAddress> = getifaddrs()?.collect();
-        let mut interfaces = Vec::new();
-        for entry in &entries {
-            // An interface with no hardware address, such as a tunnel, has an entry with none.
-            let link = entry.address.as_ref().map(|address| address.as_link_addr());
-            if matches!(link, Some(None)) {
-                continue;
-            }
-            let mac = link.flatten().and_then(|link| link.addr()).unwrap_or_default();
-            match Self::describe(entry, mac, &entries) {
-                Ok(interface) => interfaces.push(interface),
-                Err(error) if error.raw_os_error() == Some(libc::ENODEV) => {}
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(interfaces)
+        const ATTEMPTS: usize = 100;
+        let mut netlink = Netlink::open()?;
+        let is_torn = |error: &io::Error| error.kind() == io::ErrorKind::Interrupted;
+        (1..ATTEMPTS)
+            .map(|_| Self::list(&mut netlink))
+            .find(|listing| !listing.as_ref().is_err_and(is_torn))
+            .unwrap_or_else(|| Self::list(&mut netlink))
     }
 
-    fn describe(
-        link: &InterfaceAddress,
-        mac: [u8; 6],
-        entries: &[InterfaceAddress],
-    ) -> io::Result<Self> {
-        let name = link.interface_name.as_str();
-        let (index, mtu) = mtu::index_and_mtu(name)?;
-        let mut addresses = Vec::new();
-        // An IPv4 alias is listed under a label such as "eth0:1".
-        let own = entries.iter().filter(|e| e.interface_name.split(':').next() == Some(name));
-        for address in own.filter_map(|entry| entry.address.as_ref()) {
-            if let Some(v4) = address.as_sockaddr_in() {
-                addresses.push(v4.ip().into());
-            } else if let Some(v6) = address.as_sockaddr_in6()
-                && is_usable(v6.ip(), index)?
-            {
-                addresses.push(v6.ip().into());
+    fn list(netlink: &mut Netlink) -> io::Result<Vec<Self>> {
+        let mut interfaces = netlink.links()?;
+        netlink.addresses(|index, address| {
+            if let Some(owner) = interfaces.iter_mut().find(|interface| interface.index == index) {
+                owner.addresses.push(address);
             }
-        }
-        Ok(Self {
-            name: name.to_owned(),
-            index,
-            mac,
-            mtu,
-            up: link.flags.contains(InterfaceFlags::IFF_UP | InterfaceFlags::IFF_RUNNING),
-            loopback: link.flags.contains(InterfaceFlags::IFF_LOOPBACK),
-            addresses,
-        })
+        })?;
+        Ok(interfaces)
     }
 }
 
-/// An IPv6 address cannot be bound, or be a source, until duplicate address detection passes.
-fn is_usable(address: Ipv6Addr, index: u32) -> io::Result<bool> {
-    match UdpSocket::bind(SocketAddrV6::new(address, 0, 0, index)) {
-        Ok(_) => Ok(true),
-        Err(error) if error.kind() == io::ErrorKind::AddrNotAvailable => Ok(false),
-        Err(error) => Err(error),
-    }
+/// The index of the interface that the route to `destination` leaves by, or `None` for an address
+/// of this host. The source address does not tell: several interfaces may have the same.
+pub fn leading_to(destination: IpAddr) -> io::Result<Option<u32>> {
+    let route =
+        Netlink::open()?.route(RouteQuery { destination, source: None, interface: None })?;
+    Ok((!route.local).then_some(route.interface))
 }
 
 #[cfg(test)]

@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use crate::sys::Message;
+use rxe_core::wire::Opcode;
+
+use crate::sys::{Message, Target};
 
 /// With its headers, a longer batch would reach 64 KiB, and the kernel would cut it up early.
 const MAX_LEN: usize = 65_440;
@@ -10,17 +12,24 @@ const MAX_LEN: usize = 65_440;
 /// Packets of one flow that lie end to end in a buffer. All but the last are of one length.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Span {
-    /// The flow's place in the pool.
-    pub socket: usize,
+    /// The flow's place among the lanes.
+    pub lane: usize,
     pub start: usize,
     pub end: usize,
     pub segment_len: usize,
     pub packets: u16,
+    /// Whether any is UC or UD, which nobody would send again.
+    pub unreliable: bool,
 }
 
 impl Span {
-    pub fn lone(socket: usize, start: usize, len: usize) -> Self {
-        Self { socket, start, end: start + len, segment_len: len, packets: 1 }
+    /// The batch of just `packet`, which lies at `start`.
+    #[inline]
+    pub fn lone(lane: usize, start: usize, packet: &[u8]) -> Self {
+        let service = packet.first().and_then(|&opcode| Opcode(opcode).service());
+        let unreliable = service.is_some_and(|service| !service.is_reliable());
+        let segment_len = packet.len();
+        Self { lane, start, end: start + segment_len, segment_len, packets: 1, unreliable }
     }
 
     /// Whether a packet of `len` bytes may follow, in a batch of at most `max_packets`.
@@ -40,17 +49,28 @@ impl Span {
     }
 
     /// Each packet as a batch of its own.
-    pub fn split(self) -> impl Iterator<Item = Self> {
-        let lone =
-            move |start| Self::lone(self.socket, start, self.segment_len.min(self.end - start));
-        self.range().step_by(self.segment_len).map(lone)
+    pub fn split(self) -> impl DoubleEndedIterator<Item = Self> {
+        self.range().step_by(self.segment_len).map(move |start| {
+            let end = self.end.min(start + self.segment_len);
+            Self { start, end, segment_len: end - start, packets: 1, ..self }
+        })
     }
 
     pub fn range(&self) -> Range<usize> {
         self.start..self.end
     }
 
-    pub fn message<'a>(&self, buffer: &'a [u8]) -> Message<'a> {
-        Message { bytes: &buffer[self.range()], segment_len: self.segment_len }
+    /// About the most that the kernel charges a socket for it. It rounds a lone packet's memory up
+    /// to a power of two, and adds its bookkeeping to every packet.
+    #[inline]
+    pub fn charge(&self) -> usize {
+        const BOOKKEEPING: usize = 1280;
+        let copies = if self.packets == 1 { 2 } else { 1 };
+        copies * self.range().len() + BOOKKEEPING * usize::from(self.packets)
+    }
+
+    #[inline]
+    pub fn message<'a>(&self, buffer: &'a [u8], to: &'a Target) -> Message<'a> {
+        Message { bytes: &buffer[self.range()], segment_len: self.segment_len, to }
     }
 }

@@ -1,149 +1,199 @@
-//! One flow's way into the kernel, and what happens when the kernel says no.
+//! What a sender knows of one flow.
 
-use std::io;
-use std::mem;
+use std::num::NonZeroU32;
 use std::time::{Duration, Instant};
 
-use rxe_core::link::Flow;
+use rxe_core::icrc::{Envelope, Icrc};
+use rxe_core::link::{Flow, SendError};
 
+use super::backlog::Backlog;
 use super::batch::Span;
-use super::socket::FlowSocket;
-use crate::capture::{Direction, Tap};
+use super::neighbour::Vigil;
+use super::socket::address;
+use super::survey::{Engaged, Surveyor, Way};
+use crate::Settings;
+use crate::sys::{Fields, Target};
 
-/// A backlog that does not move for this long is lost. Neighbour discovery gives up sooner.
-const PATIENCE: Duration = Duration::from_secs(5);
-
-/// Where the outcome of sending is noted.
-#[derive(Default)]
-pub(super) struct Ledger {
-    /// Packets that the system refused for good.
-    pub errors: u64,
-    pub tap: Option<Tap>,
-}
+/// The most segments that current kernels take in one batch, and that all kernels take.
+const MAX_SEGMENTS: [u16; 2] = [128, 64];
+/// How long a path's MTU is believed when it stands in a packet's way.
+const MTU_MEMORY: Duration = Duration::from_secs(1);
 
 pub(super) struct Lane {
     pub flow: Flow,
-    pub socket: FlowSocket,
-    /// When the pool last looked this flow up, on a clock of its own.
-    pub last_used: u64,
-    /// Batches that found the socket full. UC and UD never resend, so they are kept.
-    backlog: Vec<Span>,
-    backlog_bytes: Vec<u8>,
-    last_progress: Instant,
+    pub way: Way,
+    /// The place of the socket that it sends from.
+    pub exit: usize,
+    pub target: Target,
+    pub sealer: Sealer,
+    /// The most packets in a batch: 1 where segmentation is off or refused.
+    pub max_segments: u16,
+    limit: Limit,
+    pub refusals: Refusals,
+    pub backlog: Backlog,
+    /// Whether it takes no packets until its backlog has moved.
+    pub busy: bool,
+    /// When the backlog is next looked at. `None` while it is not among the waiting lanes.
+    pub due: Option<Instant>,
+    /// Since when the kernel has had no room for it.
+    pub unlucky_since: Option<Instant>,
+    pub vigil: Vigil,
+    /// Whether it has been used since the last sweep, and the last sweep that found it so.
+    pub used: bool,
+    pub last_used: Instant,
+    /// Whether its next packet is likely to be unreliable, and whether any has been.
+    pub unreliable: bool,
+    pub ever_unreliable: bool,
+}
+
+/// How long a packet may be.
+struct Limit {
+    max_len: usize,
+    path_mtu: Option<NonZeroU32>,
+    measured: Option<Instant>,
 }
 
 impl Lane {
-    pub fn new(flow: Flow, socket: FlowSocket) -> Self {
-        let (backlog, backlog_bytes) = Default::default();
-        Self { flow, socket, last_used: 0, backlog, backlog_bytes, last_progress: Instant::now() }
+    /// A lane that has yet to be given an [exit](Self::set_exit).
+    pub fn new(
+        flow: Flow,
+        surveyor: &mut Surveyor,
+        settings: &Settings,
+        now: Instant,
+    ) -> Result<Self, Engaged> {
+        let way = surveyor.way(&flow.route)?;
+        let (source, destination) = (flow.route.source, flow.route.destination);
+        let destination_port = settings.peer_port;
+        let address = address(destination, destination_port, settings.interface);
+        Ok(Self {
+            flow,
+            way,
+            exit: 0,
+            target: Target { address, fields: None },
+            sealer: Sealer::new(Envelope { source, destination, source_port: 0, destination_port }),
+            max_segments: if settings.segmentation { MAX_SEGMENTS[0] } else { 1 },
+            limit: Limit::new(&flow, surveyor.mtu(&way, false)?, None),
+            refusals: Refusals::default(),
+            backlog: Backlog::default(),
+            busy: false,
+            due: None,
+            unlucky_since: None,
+            vigil: Vigil::default(),
+            used: true,
+            last_used: now,
+            unreliable: true,
+            ever_unreliable: false,
+        })
+    }
+
+    /// No packet that is sealed for the old port may be waiting.
+    pub fn set_exit(&mut self, exit: usize, source_port: u16, fields: Option<Fields>) {
+        (self.exit, self.target.fields) = (exit, fields);
+        self.sealer = Sealer::new(Envelope { source_port, ..self.sealer.envelope });
     }
 
     #[inline]
-    pub fn has_backlog(&self) -> bool {
-        !self.backlog.is_empty()
+    pub fn note(&mut self, packet: &Span) {
+        self.unreliable = packet.unreliable;
+        self.ever_unreliable |= packet.unreliable;
     }
 
-    /// Sends `batches` out of `buffer`, and keeps those for which there is no room.
+    /// Refuses a packet that the path is known not to carry.
     #[inline]
-    pub fn transmit(&mut self, mut batches: &[Span], buffer: &mut [u8], ledger: &mut Ledger) {
-        while let Some(&first) = batches.first() {
-            if self.has_backlog() {
-                return batches.iter().for_each(|&batch| self.keep(batch, buffer));
-            }
-            let done = match self.socket.send(batches.iter().map(|batch| batch.message(buffer))) {
-                Ok(sent) => {
-                    self.record(&batches[..sent], buffer, ledger);
-                    sent
-                }
-                Err(error) => {
-                    self.recover(first, &error, buffer, ledger);
-                    1
-                }
-            };
-            batches = &batches[done..];
+    pub fn check_len(&mut self, len: usize, surveyor: &mut Surveyor) -> Result<(), SendError> {
+        let is_old = |measured: Instant| measured.elapsed() > MTU_MEMORY;
+        if len > self.limit.max_len && self.limit.measured.is_none_or(is_old) {
+            self.measure(surveyor)?;
+        }
+        if len > self.limit.max_len {
+            return Err(SendError::TooLong { path_mtu: self.limit.path_mtu });
+        }
+        Ok(())
+    }
+
+    /// Learns that the kernel refused a packet of `len` bytes as too long.
+    pub fn note_too_long(&mut self, len: usize, surveyor: &mut Surveyor) {
+        if len <= self.limit.max_len {
+            _ = self.measure(surveyor);
+        }
+        if len <= self.limit.max_len {
+            self.limit = Limit { max_len: len - 1, path_mtu: None, measured: Some(Instant::now()) };
         }
     }
 
-    /// Offers the backlog to the kernel again.
-    pub fn retry(&mut self, ledger: &mut Ledger) {
-        while self.has_backlog() {
-            let messages = self.backlog.iter().map(|batch| batch.message(&self.backlog_bytes));
-            match self.socket.send(messages) {
-                Ok(sent) => {
-                    self.record(&self.backlog[..sent], &self.backlog_bytes, ledger);
-                    self.backlog.drain(..sent);
-                    self.last_progress = Instant::now();
-                }
-                Err(error) if is_transient(&error) => {
-                    if self.last_progress.elapsed() > PATIENCE {
-                        self.abandon(ledger);
-                    }
-                    return;
-                }
-                Err(_) => {
-                    let batches = mem::take(&mut self.backlog);
-                    let mut buffer = mem::take(&mut self.backlog_bytes);
-                    return self.transmit(&batches, &mut buffer, ledger);
-                }
-            }
-        }
+    /// Learns that the kernel refused a batch of `packets` that it takes singly.
+    pub fn note_refused_batch(&mut self, packets: u16) {
+        let smaller = MAX_SEGMENTS.into_iter().find(|&limit| limit < packets);
+        self.max_segments = self.max_segments.min(smaller.unwrap_or(1));
     }
 
-    /// Counts the backlog as lost.
-    pub fn abandon(&mut self, ledger: &mut Ledger) {
-        ledger.errors += self.backlog.drain(..).map(|batch| u64::from(batch.packets)).sum::<u64>();
+    /// Has the first batch of the backlog leave one packet at a time.
+    pub fn split_first(&mut self) {
+        self.backlog.split_first(|packet| self.sealer.icrc(packet.len()).seal(0, packet));
     }
 
     #[cold]
-    fn recover(&mut self, batch: Span, error: &io::Error, buffer: &mut [u8], ledger: &mut Ledger) {
-        if is_transient(error) {
-            self.keep(batch, buffer);
-        } else if batch.packets > 1 && may_concern_segmentation(error) {
-            let errors = ledger.errors;
-            for packet in batch.split() {
-                self.socket.icrc(packet.segment_len).seal(0, &mut buffer[packet.range()]);
-                self.transmit(&[packet], buffer, ledger);
-            }
-            if ledger.errors == errors {
-                self.socket.note_refused_batch(batch.packets);
-            }
-        } else {
-            if error.raw_os_error() == Some(libc::EMSGSIZE) {
-                self.socket.note_too_long(batch.segment_len);
-            }
-            ledger.errors += u64::from(batch.packets);
-        }
+    fn measure(&mut self, surveyor: &mut Surveyor) -> Result<(), Engaged> {
+        let way = surveyor.way(&self.flow.route)?;
+        self.limit = Limit::new(&self.flow, surveyor.mtu(&way, true)?, Some(Instant::now()));
+        Ok(())
+    }
+}
+
+impl Limit {
+    fn new(flow: &Flow, path_mtu: Option<NonZeroU32>, measured: Option<Instant>) -> Self {
+        let headers = if flow.route.destination.is_ipv4() { 20 + 8 } else { 40 + 8 };
+        let max_len =
+            path_mtu.map_or(usize::MAX, |mtu| (mtu.get() as usize).saturating_sub(headers));
+        Self { max_len, path_mtu, measured }
+    }
+}
+
+pub(super) struct Sealer {
+    pub envelope: Envelope,
+    /// For the two latest packet lengths, which are usually those of data and acknowledgements.
+    icrcs: [(usize, Icrc); 2],
+}
+
+impl Sealer {
+    fn new(envelope: Envelope) -> Self {
+        Self { icrcs: [(0, Icrc::new(&envelope, 0)); 2], envelope }
     }
 
-    fn keep(&mut self, batch: Span, buffer: &[u8]) {
-        if !self.has_backlog() {
-            self.backlog_bytes.clear();
-            self.last_progress = Instant::now();
+    /// What seals packets of `len` bytes. A packet's position in its batch is its IPv4 identification.
+    #[inline]
+    pub fn icrc(&mut self, len: usize) -> Icrc {
+        if self.icrcs[0].0 != len {
+            self.icrcs.swap(0, 1);
+            if self.icrcs[0].0 != len {
+                self.icrcs[0] = (len, Icrc::new(&self.envelope, len));
+            }
         }
-        let start = self.backlog_bytes.len();
-        self.backlog_bytes.extend_from_slice(&buffer[batch.range()]);
-        self.backlog.push(Span { start, end: self.backlog_bytes.len(), ..batch });
+        self.icrcs[0].1
+    }
+}
+
+/// The system's refusals that the protocol has not been told of, and the latest one's reason.
+#[derive(Default)]
+pub(super) struct Refusals {
+    untold: u32,
+    os_error: i32,
+}
+
+impl Refusals {
+    #[inline]
+    pub fn any(&self) -> bool {
+        self.untold > 0
+    }
+
+    pub fn add(&mut self, os_error: i32) {
+        *self = Self { untold: self.untold.saturating_add(1), os_error };
     }
 
     #[inline]
-    fn record(&self, sent: &[Span], buffer: &[u8], ledger: &mut Ledger) {
-        let Some(tap) = &mut ledger.tap else { return };
-        for batch in sent {
-            let packets = buffer[batch.range()].chunks(batch.segment_len);
-            tap.record(Direction::Sent, &self.socket.envelope, &self.flow.route, packets);
-        }
+    pub fn tell(&mut self) -> Result<(), SendError> {
+        let Some(untold) = self.untold.checked_sub(1) else { return Ok(()) };
+        self.untold = untold;
+        Err(SendError::Refused { os_error: self.os_error })
     }
-}
-
-fn is_transient(error: &io::Error) -> bool {
-    matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::ENOBUFS | libc::ENOMEM | libc::EINTR))
-}
-
-/// Kernels and emulators refuse a batch in several ways, some of which have other causes too.
-fn may_concern_segmentation(error: &io::Error) -> bool {
-    use libc::{EINVAL, EIO, EMSGSIZE, ENOPROTOOPT, ENOSYS, EOPNOTSUPP};
-    matches!(
-        error.raw_os_error(),
-        Some(EINVAL | EIO | EMSGSIZE | ENOPROTOOPT | ENOSYS | EOPNOTSUPP)
-    )
 }

@@ -33,19 +33,18 @@ impl Preset {
         }
     }
 
-    /// Makes the socket cut nothing, and says whether that is a change. A kernel that refuses
-    /// segmentation refuses even lone packets from a socket that is set to cut.
-    pub fn clear(&mut self, socket: &Socket) -> bool {
+    /// Makes the socket cut nothing. A kernel that refuses segmentation refuses even lone packets
+    /// from a socket that is set to cut.
+    pub fn clear(&mut self, socket: &Socket) {
         self.repeats = 0;
-        self.set(0, socket)
+        self.set(0, socket);
     }
 
-    fn set(&mut self, segment_len: usize, socket: &Socket) -> bool {
-        let changed = segment_len != self.segment_len
-            && sys::set_option(socket, libc::SOL_UDP, libc::UDP_SEGMENT, segment_len as _).is_ok();
-        if changed {
+    fn set(&mut self, segment_len: usize, socket: &Socket) {
+        if segment_len != self.segment_len
+            && sys::set_option(socket, libc::SOL_UDP, libc::UDP_SEGMENT, segment_len as _).is_ok()
+        {
             self.segment_len = segment_len;
         }
-        changed
     }
 }

@@ -12,8 +12,8 @@ use std::ffi::c_int;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 
-pub(crate) use receive::Inbox;
-pub(crate) use send::{MAX_MESSAGES, Message, send};
+pub(crate) use receive::{Inbox, take_errors};
+pub(crate) use send::{Fields, MAX_MESSAGES, Message, Target, send};
 
 /// Sets a socket option whose value is an integer.
 pub(crate) fn set_option(
@@ -51,6 +51,23 @@ pub(crate) fn option<const N: usize>(
     // SAFETY: the kernel writes at most `len` bytes, and any bytes are valid integers.
     check(unsafe { libc::getsockopt(fd, level, name, value.as_mut_ptr().cast(), &raw mut len) })?;
     Ok(value)
+}
+
+/// How much of a socket's send buffer is taken by packets that have not left this host.
+pub(crate) fn queued(socket: &impl AsFd) -> io::Result<usize> {
+    let mut bytes: c_int = 0;
+    // SAFETY: the kernel writes one integer.
+    check(unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) })?;
+    Ok(bytes as usize)
+}
+
+/// Makes a UDP socket give up its interface, and a port that the kernel chose for it, so that it
+/// can be bound again.
+pub(crate) fn unbind(socket: &impl AsFd) -> io::Result<()> {
+    let nowhere = libc::sockaddr { sa_family: libc::AF_UNSPEC as _, sa_data: [0; 14] };
+    let (fd, len) = (socket.as_fd().as_raw_fd(), size_of_val(&nowhere) as libc::socklen_t);
+    // SAFETY: the kernel reads `len` bytes, which is the size of `nowhere`.
+    check(unsafe { libc::connect(fd, &raw const nowhere, len) }).map(drop)
 }
 
 /// Turns the C convention for results into Rust's.

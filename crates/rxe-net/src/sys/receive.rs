@@ -158,6 +158,31 @@ impl<'a> Arrival<'a> {
     }
 }
 
+/// Empties a socket's queue of errors, and tells whether any was an ICMP message.
+pub(crate) fn take_errors(socket: &Socket) -> bool {
+    // More than a minimal buffer holds. A flood must not keep the caller for ever.
+    const MOST: usize = 16;
+    let (fd, flags) = (c_long::from(socket.as_raw_fd()), libc::MSG_ERRQUEUE as c_long);
+    let mut from_network = false;
+    for _ in 0..MOST {
+        let mut control = [0_u8; 128];
+        // SAFETY: this is a C structure of integers and pointers, for which zero is valid.
+        let mut header: libc::msghdr = unsafe { mem::zeroed() };
+        header.msg_control = control.as_mut_ptr().cast();
+        header.msg_controllen = control.len() as _;
+        // SAFETY: the header points only to `control`, and states its size.
+        if unsafe { libc::syscall(libc::SYS_recvmsg, fd, &raw mut header, flags) } < 0 {
+            break;
+        }
+        let origin = control_messages(&control)
+            .next()
+            .and_then(|(_, error)| error.get(mem::offset_of!(libc::sock_extended_err, ee_origin)));
+        from_network |=
+            matches!(origin, Some(&(libc::SO_EE_ORIGIN_ICMP | libc::SO_EE_ORIGIN_ICMP6)));
+    }
+    from_network
+}
+
 fn ipv4(octets: [u8; 4]) -> Gid {
     IpAddr::V4(Ipv4Addr::from(octets)).into()
 }

@@ -19,8 +19,6 @@ use crate::process;
 const MAX_PASSES_UNTIMED: u32 = 256;
 /// The counters do too.
 const MAX_PASSES_UNPUBLISHED: u32 = 16;
-/// How soon packets that found their socket full are offered again.
-const BACKLOG_RETRY: Duration = Duration::from_micros(100);
 /// How long a shard that is closing waits for packets that are held up.
 const LINGER: Duration = Duration::from_millis(100);
 
@@ -63,7 +61,7 @@ impl Owned {
         let sent = self.transmit(now);
         // The next pass will fill up the last batch.
         if !sent.more {
-            self.wire.flush(now);
+            self.unpublished += u32::from(self.wire.flush(now));
         }
         if received {
             self.last_work = now;
@@ -75,7 +73,7 @@ impl Owned {
     #[inline]
     pub(super) fn send(&mut self, now: Time) -> Pass {
         let pass = self.transmit(now);
-        self.wire.flush(now);
+        self.unpublished += u32::from(self.wire.flush(now));
         pass
     }
 
@@ -131,10 +129,8 @@ pub(crate) struct Wire(Option<DataPath>);
 
 impl Wire {
     #[inline]
-    fn flush(&mut self, now: Time) {
-        if let Some(path) = &mut self.0 {
-            path.flush(now);
-        }
+    fn flush(&mut self, now: Time) -> bool {
+        self.0.as_mut().is_some_and(|path| path.flush(now))
     }
 
     pub(super) fn close(&mut self) {
@@ -144,9 +140,7 @@ impl Wire {
     }
 
     fn deadline(&self, now: Time) -> Option<Time> {
-        let path = self.0.as_ref()?;
-        let backlog = path.has_backlog().then(|| now + BACKLOG_RETRY);
-        backlog.into_iter().chain(path.next_deadline()).min()
+        self.0.as_ref()?.deadline(now)
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use rxe_control::{Client, Error, Escaped};
 use rxe_core::Mtu;
 use rxe_core::link::ROCE_PORT;
-use rxe_net::interface::Interface;
+use rxe_net::interface::{Interface, leading_to};
 use rxe_net::probe::{Echo, Obstacle, Prober};
 
 use super::Finding;
@@ -79,7 +79,10 @@ impl Way {
             SocketAddr::V4(_) => 0,
         };
         let owns = |i: &Interface| i.addresses.contains(&source) && [0, i.index].contains(&scope);
-        let interface = interfaces.into_iter().find(owns).ok_or_else(|| {
+        // Several interfaces may have the source address, and then the route decides.
+        let leading = leading_to(ip).ok().flatten();
+        let owner = interfaces.into_iter().filter(owns).min_by_key(|i| Some(i.index) != leading);
+        let interface = owner.ok_or_else(|| {
             problem(format!("no interface has the source address {source}"), "check `ip route`")
         })?;
         Ok(Self { peer, prober, interface })
