@@ -3,6 +3,10 @@
 //! Each side opens with a [`greeting`], whose form never changes. The daemon follows it with an
 //! [`Admission`]. From then on the client sends [`Call`]s and the daemon [`Message`]s. All but the
 //! greeting are frames: a 32-bit little-endian length, then that many bytes of `postcard`.
+//!
+//! The protocol grows without breaking either side: a new variant goes at the end of its enum, and
+//! raises the [`REVISION`]. A client uses it only with a daemon of that revision, and a daemon only
+//! in answer to such use.
 
 use bytes::{Buf, BytesMut};
 use rxe_core::cm::{Event, Id};
@@ -11,11 +15,16 @@ use rxe_core::{Gid, Slot};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::status::Status;
+use crate::status::{PathStatus, Status};
 use crate::{DeviceId, DeviceInfo, Error, Refusal, cm};
 
-/// Rises with any change to these messages, the statistics page or the list of counters.
+/// Rises with any change to these messages or the statistics page that an older side cannot take.
 pub const VERSION: u32 = 1;
+/// Rises with each addition. Revision 1 added paths, and the annex of the statistics page.
+pub const REVISION: u32 = 1;
+/// The tag of a [`Request::Devices`] that really asks for [`Reply::Revision`]. A daemon of
+/// revision 0 lists its devices, where it would hang up on a request that it does not know.
+pub const REVISION_TAG: u64 = u64::MAX;
 /// The most multicast groups that one receive socket may join.
 pub const MAX_GROUPS_PER_SHARD: usize = 1024;
 /// The longest frame that a client may send.
@@ -75,6 +84,8 @@ pub enum Request {
     Status,
     Cm(cm::Request),
     KeepAlive,
+    OpenShardWithAnnex { device: DeviceId },
+    Paths,
 }
 
 /// What a request that succeeds returns.
@@ -88,6 +99,8 @@ pub enum Reply {
     Shard(Slot),
     Status(Status),
     Cm(cm::Reply),
+    Revision(u32),
+    Paths(Vec<PathStatus>),
 }
 
 /// A daemon's frame.

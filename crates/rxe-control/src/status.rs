@@ -6,11 +6,13 @@ use rxe_core::Qpn;
 use rxe_core::counters::Counter;
 use serde::{Deserialize, Serialize};
 
-use crate::stats::QpRecord;
+use crate::stats::{PathRecord, QpRecord};
 use crate::{DeviceId, DeviceInfo};
 
 /// The most queue pairs that one report lists.
 pub const MAX_LISTED_QPS: usize = 1 << 16;
+/// The most paths that one report lists.
+pub const MAX_LISTED_PATHS: usize = 1 << 16;
 
 /// Devices and clients at one moment. Root and the daemon's user see every client, and other
 /// users their own. The client that asked is left out.
@@ -70,6 +72,17 @@ pub struct QpStatus {
     pub qpn: Qpn,
     /// Its type, state and peer.
     pub record: QpRecord,
+}
+
+/// A path, as the process that sends on it describes it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PathStatus {
+    /// That process.
+    pub pid: u32,
+    /// Its device.
+    pub device: DeviceId,
+    /// Its peer and its state.
+    pub record: PathRecord,
 }
 
 /// A listening connection manager ID.

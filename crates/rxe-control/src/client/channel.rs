@@ -11,7 +11,9 @@ use bytes::BytesMut;
 use serde::de::DeserializeOwned;
 use socket2::Socket;
 
-use crate::protocol::{self, Call, MAX_CALL_LEN, MAX_MESSAGE_LEN, Message, Reply, Request};
+use crate::protocol::{
+    self, Call, MAX_CALL_LEN, MAX_MESSAGE_LEN, Message, REVISION_TAG, Reply, Request,
+};
 use crate::{Error, Notice, Refusal, sys};
 
 /// How long a daemon may take over anything before it counts as unresponsive.
@@ -25,6 +27,7 @@ pub(super) struct Channel {
     sending: Mutex<()>,
     calls: Mutex<Calls>,
     answered: Condvar,
+    revision: Mutex<Option<u32>>,
 }
 
 #[derive(Debug, Default)]
@@ -37,17 +40,32 @@ struct Calls {
 
 impl Channel {
     pub(super) fn new(socket: Socket) -> Self {
-        let (sending, calls, answered) = Default::default();
-        Self { socket, sending, calls, answered }
+        let (sending, calls, answered, revision) = Default::default();
+        Self { socket, sending, calls, answered, revision }
     }
 
     pub(super) fn call(&self, request: Request) -> Result<(Reply, Vec<OwnedFd>), Error> {
         let mut calls = self.calls();
         let tag = calls.next_tag;
         calls.next_tag += 1;
-        calls.waiting.insert(tag, None);
         drop(calls);
+        self.call_as(tag, request)
+    }
 
+    /// The daemon's revision of the protocol. It is asked only once.
+    pub(super) fn revision(&self) -> Result<u32, Error> {
+        let mut known = self.revision.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(revision) = *known {
+            return Ok(revision);
+        }
+        Ok(*known.insert(match self.call_as(REVISION_TAG, Request::Devices)?.0 {
+            Reply::Revision(revision) => revision,
+            _ => 0,
+        }))
+    }
+
+    fn call_as(&self, tag: u64, request: Request) -> Result<(Reply, Vec<OwnedFd>), Error> {
+        self.calls().waiting.insert(tag, None);
         let sent = self.send(Some(tag), request);
         let pending = |c: &mut Calls| sent.is_ok() && !c.ended && c.waiting[&tag].is_none();
         let waited = self.answered.wait_timeout_while(self.calls(), PATIENCE, pending);

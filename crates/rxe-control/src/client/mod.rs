@@ -15,7 +15,7 @@ use self::channel::Channel;
 use crate::error::when_port_is_free;
 use crate::protocol::{Reply, Request};
 use crate::stats::StatsWriter;
-use crate::status::Status;
+use crate::status::{PathStatus, Status};
 use crate::{Address, DaemonInfo, DeviceId, DeviceInfo, Error, sys};
 
 /// A connection to the control plane. Calls block, and any thread may make them.
@@ -84,7 +84,11 @@ impl Client {
 
     /// Borrows one of a device's receive sockets.
     pub fn open_shard(&self, device: DeviceId) -> Result<ShardLease, Error> {
-        let (reply, descriptors) = self.channel()?.call(Request::OpenShard { device })?;
+        let request = match self.channel()?.revision()? {
+            0 => Request::OpenShard { device },
+            _ => Request::OpenShardWithAnnex { device },
+        };
+        let (reply, descriptors) = self.channel()?.call(request)?;
         let Reply::Shard(slot) = reply else { return Err(Error::Protocol) };
         <[OwnedFd; 2]>::try_from(descriptors)
             .map_err(|_| Error::io("take a receive socket")(nix::Error::EMFILE))
@@ -115,6 +119,17 @@ impl Client {
     pub fn status(&self) -> Result<Status, Error> {
         match self.call(Request::Status)? {
             Reply::Status(status) => Ok(status),
+            _ => Err(Error::Protocol),
+        }
+    }
+
+    /// The paths of the clients in that report, or none if the daemon is too old to know them.
+    pub fn paths(&self) -> Result<Vec<PathStatus>, Error> {
+        if self.channel()?.revision()? == 0 {
+            return Ok(Vec::new());
+        }
+        match self.call(Request::Paths)? {
+            Reply::Paths(paths) => Ok(paths),
             _ => Err(Error::Protocol),
         }
     }

@@ -34,7 +34,7 @@ use self::clients::Clients;
 use self::device::Device;
 use self::throttle::Throttle;
 use crate::cm::Host;
-use crate::protocol::{Call, Message, Reply, Request};
+use crate::protocol::{Call, Message, REVISION, REVISION_TAG, Reply, Request};
 use crate::{DeviceId, DeviceInfo, Escaped, Mode, Refusal};
 
 pub use devices::is_device_name;
@@ -91,7 +91,10 @@ impl Plane {
     /// Serves one call, and queues the reply if one is wanted.
     fn serve(&mut self, client: ClientId, call: Call) {
         let mut descriptors = Vec::new();
-        let outcome = self.answer(client, call.request, &mut descriptors);
+        let outcome = match call.tag {
+            Some(REVISION_TAG) => Ok(Reply::Revision(REVISION)),
+            _ => self.answer(client, call.request, &mut descriptors),
+        };
         if let Err(refusal) = &outcome
             && self.log.allow()
         {
@@ -125,13 +128,15 @@ impl Plane {
                 self.clients[client].peer.require_administrator()?;
                 self.remove_named(&name).map(done)
             }
-            Request::OpenShard { device } => {
+            Request::OpenShard { device } | Request::OpenShardWithAnnex { device } => {
                 let held: usize = self.devices.values().map(|d| d.shards.held_by(client)).sum();
                 if held >= MAX_SHARDS_PER_CLIENT {
                     return Err(Refusal::limit(held, "receive sockets for one process"));
                 }
                 let uid = self.clients[client].peer.uid;
-                let (slot, lent) = self.device(device)?.shards.lend(client, uid, Instant::now())?;
+                let annex = matches!(request, Request::OpenShardWithAnnex { .. });
+                let shards = &mut self.device(device)?.shards;
+                let (slot, lent) = shards.lend(client, uid, annex, Instant::now())?;
                 descriptors.extend(lent);
                 Ok(Reply::Shard(slot))
             }
@@ -145,6 +150,7 @@ impl Plane {
                 self.device(device)?.shards.leave(client, slot, group).map(done)
             }
             Request::Status => Ok(Reply::Status(self.report(Some(client)))),
+            Request::Paths => Ok(Reply::Paths(self.report_paths(client))),
             Request::Cm(request) => self.serve_cm(client, request).map(Reply::Cm),
             Request::KeepAlive => {
                 self.clients[client].keep_alive = self.mode == Mode::Private;

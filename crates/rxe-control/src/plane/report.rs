@@ -4,17 +4,15 @@ use rxe_core::Qpn;
 
 use super::Plane;
 use super::clients::ClientId;
-use crate::status::{ClientStatus, DeviceStatus, MAX_LISTED_QPS, QpStatus, Status, Totals};
+use crate::status::{
+    ClientStatus, DeviceStatus, MAX_LISTED_PATHS, MAX_LISTED_QPS, PathStatus, QpStatus, Status,
+    Totals,
+};
 
 impl Plane {
     /// What `asker` may see. With no asker, queue pairs are left out: they are the costly part.
     pub(super) fn report(&self, asker: Option<ClientId>) -> Status {
-        let visible = |&id: &ClientId| {
-            asker.is_none_or(|asker| {
-                let viewer = &self.clients[asker].peer;
-                id != asker && (viewer.administrator || viewer.uid == self.clients[id].peer.uid)
-            })
-        };
+        let visible = |&id: &ClientId| asker.is_none_or(|asker| self.may_see(asker, id));
         let mut room = if asker.is_some() { MAX_LISTED_QPS } else { 0 };
         let clients = self.clients.ids().into_iter().filter(visible);
         let devices = self.devices.values().map(|device| {
@@ -29,6 +27,23 @@ impl Plane {
             clients: clients.map(|id| self.report_client(id, &mut room)).collect(),
             listeners: self.listeners(visible),
         }
+    }
+
+    /// The paths that `asker` may see.
+    pub(super) fn report_paths(&self, asker: ClientId) -> Vec<PathStatus> {
+        let paths = self.devices.iter().flat_map(|(&device, owner)| {
+            let loans = owner.shards.lent.values().filter(|loan| self.may_see(asker, loan.client));
+            loans.flat_map(move |loan| {
+                let pid = self.clients[loan.client].peer.pid;
+                loan.page.paths().into_iter().map(move |record| PathStatus { pid, device, record })
+            })
+        });
+        paths.take(MAX_LISTED_PATHS).collect()
+    }
+
+    fn may_see(&self, asker: ClientId, id: ClientId) -> bool {
+        let viewer = &self.clients[asker].peer;
+        id != asker && (viewer.administrator || viewer.uid == self.clients[id].peer.uid)
     }
 
     fn report_client(&self, id: ClientId, room: &mut usize) -> ClientStatus {

@@ -48,14 +48,15 @@ impl Shards {
         Self { group, lent: BTreeMap::new(), users: BTreeMap::new(), departed: Totals::default() }
     }
 
-    /// Returns the slot, with its socket and a new statistics page.
+    /// Returns the slot, with its socket and a new statistics page, which may have an `annex`.
     pub(super) fn lend(
         &mut self,
         client: ClientId,
         uid: u32,
+        annex: bool,
         now: Instant,
     ) -> Result<(Slot, [OwnedFd; 2]), Refusal> {
-        let page = StatsReader::create().map_err(Refusal::system("make a statistics page"))?;
+        let page = StatsReader::create(annex).map_err(Refusal::system("make a statistics page"))?;
         let slot = self.choose(uid, now)?;
         let copies = self.group.wake(slot).and_then(|()| {
             Ok([self.group.socket(slot).try_clone_to_owned()?, page.as_fd().try_clone_to_owned()?])
@@ -194,7 +195,7 @@ mod tests {
     }
 
     fn borrow_and_return(shards: &mut Shards, uid: u32, now: Instant) -> u16 {
-        let (slot, _) = shards.lend(CLIENT, uid, now).unwrap();
+        let (slot, _) = shards.lend(CLIENT, uid, true, now).unwrap();
         shards.take_back(CLIENT, slot).unwrap();
         slot.0
     }
@@ -218,7 +219,7 @@ mod tests {
     #[test]
     fn only_its_holder_can_use_or_return_a_slot() {
         let mut shards = shards();
-        let (slot, _) = shards.lend(CLIENT, 1000, Instant::now()).unwrap();
+        let (slot, _) = shards.lend(CLIENT, 1000, true, Instant::now()).unwrap();
         let group = std::net::IpAddr::from([239, 1, 1, 1]).into();
         assert_eq!(shards.join(ClientId(2), slot, group), Err(Refusal::NotYours));
         assert_eq!(shards.take_back(ClientId(2), slot), Err(Refusal::NotYours));

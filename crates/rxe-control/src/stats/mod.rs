@@ -1,9 +1,10 @@
-//! The statistics page: shared memory on which a shard shows its counters and queue pairs.
+//! The statistics page: shared memory on which a shard shows its counters, queue pairs and paths.
 //!
 //! The daemon creates the page and seals its size. The client maps it and writes with plain
 //! stores; the daemon reads it only when asked, even if the client is stopped, and trusts nothing
 //! on it. It is sparse, so only the parts that were written take memory.
 
+mod annex;
 mod reader;
 #[cfg(test)]
 mod tests;
@@ -13,15 +14,18 @@ use rxe_core::counters::Counter;
 use rxe_core::{Gid, Qpn};
 use serde::{Deserialize, Serialize};
 
+pub use annex::{MAX_SHOWN_PATHS, PathRecord};
 pub use reader::StatsReader;
 pub use writer::StatsWriter;
 
-/// The counters come first, as 64-bit words. Then comes a record for each QP index.
-const COUNTERS_LEN: usize = Counter::ALL.len() * 8;
+/// These counters come first, as 64-bit words. Then comes a record for each QP index.
+const FIRST_COUNTERS: usize = Counter::FaultsInjected as usize + 1;
+const COUNTERS_LEN: usize = FIRST_COUNTERS * 8;
 const RECORD_WORDS: usize = 6;
 const RECORD_LEN: usize = RECORD_WORDS * 4;
 const RECORDS: usize = 1 << Qpn::INDEX_BITS;
 const PAGE_LEN: usize = COUNTERS_LEN + RECORDS * RECORD_LEN;
+const ANNEXED_LEN: usize = PAGE_LEN + size_of::<annex::Annex>();
 
 /// What the page says of one queue pair.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

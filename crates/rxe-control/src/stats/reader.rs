@@ -2,26 +2,33 @@
 
 use std::fs::File;
 use std::io;
+use std::mem::offset_of;
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
+use std::sync::atomic::{Ordering, fence};
 
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::unistd::{Whence, lseek};
+use rxe_core::counters::Counter;
 
-use super::{COUNTERS_LEN, PAGE_LEN, QpRecord, RECORD_LEN, RECORD_WORDS};
+use super::annex::{Annex, MAX_SHOWN_PATHS, PATH_WORDS, PathRecord};
+use super::{
+    ANNEXED_LEN, COUNTERS_LEN, FIRST_COUNTERS, PAGE_LEN, QpRecord, RECORD_LEN, RECORD_WORDS,
+    RECORDS,
+};
 
 /// Reads a page through its descriptor. Unlike a mapping, that cannot fault and fills no holes.
 #[derive(Debug)]
 pub struct StatsReader(File);
 
 impl StatsReader {
-    /// Makes an empty page whose size nobody can change.
-    pub fn create() -> io::Result<Self> {
+    /// Makes an empty page whose size nobody can change, with or without the `annex`.
+    pub fn create(annex: bool) -> io::Result<Self> {
         let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING;
         let file = File::from(memfd_create(c"rxe-statistics", flags)?);
-        file.set_len(PAGE_LEN as u64)?;
+        file.set_len(if annex { ANNEXED_LEN } else { PAGE_LEN } as u64)?;
         let seals = SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SEAL;
         fcntl(&file, FcntlArg::F_ADD_SEALS(seals))?;
         Ok(Self(file))
@@ -32,8 +39,9 @@ impl StatsReader {
     pub fn counters(&self) -> Vec<u64> {
         // That many bytes take ten years at 100 Gb/s.
         const IMPOSSIBLE: u64 = 1 << 62;
-        let bytes = self.read(0, COUNTERS_LEN);
-        let values: Vec<_> = bytes.as_chunks().0.iter().map(|&w| u64::from_ne_bytes(w)).collect();
+        let later = PAGE_LEN + offset_of!(Annex, counters);
+        let mut values = self.words(0, FIRST_COUNTERS);
+        values.extend(self.words(later, Counter::ALL.len() - FIRST_COUNTERS));
         if values.iter().all(|&value| value < IMPOSSIBLE) { values } else { Vec::new() }
     }
 
@@ -51,14 +59,35 @@ impl StatsReader {
         found
     }
 
+    /// The paths that make sense, or none if the client never stops writing them.
+    pub fn paths(&self) -> Vec<PathRecord> {
+        const ATTEMPTS: usize = 4;
+        let number = |offset| {
+            fence(Ordering::Acquire);
+            self.read(PAGE_LEN + offset, 4).try_into().map_or(0, u32::from_ne_bytes)
+        };
+        let attempt = |_| {
+            let edition = number(offset_of!(Annex, edition));
+            let count = MAX_SHOWN_PATHS.min(number(offset_of!(Annex, path_count)) as usize);
+            let words = self.words(PAGE_LEN + offset_of!(Annex, paths), count * PATH_WORDS);
+            (edition % 2 == 0 && edition == number(offset_of!(Annex, edition))).then_some(words)
+        };
+        let words = (0..ATTEMPTS).find_map(attempt).unwrap_or_default();
+        words.as_chunks().0.iter().copied().filter_map(PathRecord::from_words).collect()
+    }
+
     /// The first run of records, from `first` on, that is not all in a hole.
     fn written_records(&self, first: usize) -> Option<Range<usize>> {
         let seek = |from: usize, what| Some(lseek(&self.0, from as _, what).ok()? as usize);
         let start = seek(offset_of(first), Whence::SeekData)?;
         let end = seek(start, Whence::SeekHole)?;
         let start = start.saturating_sub(COUNTERS_LEN) / RECORD_LEN;
-        let end = end.saturating_sub(COUNTERS_LEN).div_ceil(RECORD_LEN);
+        let end = end.saturating_sub(COUNTERS_LEN).div_ceil(RECORD_LEN).min(RECORDS);
         Some(start..end).filter(|run| !run.is_empty())
+    }
+
+    fn words(&self, offset: usize, count: usize) -> Vec<u64> {
+        self.read(offset, count * 8).as_chunks().0.iter().map(|&w| u64::from_ne_bytes(w)).collect()
     }
 
     fn read(&self, offset: usize, len: usize) -> Vec<u8> {

@@ -6,28 +6,31 @@ use std::io;
 use std::num::NonZeroUsize;
 use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 use nix::sys::stat::fstat;
-use rxe_core::counters::{Counter, Counters};
+use rxe_core::counters::Counters;
 
-use super::{PAGE_LEN, QpRecord, RECORD_WORDS, RECORDS};
+use super::annex::{Annex, PathRecord};
+use super::{ANNEXED_LEN, FIRST_COUNTERS, PAGE_LEN, QpRecord, RECORD_WORDS, RECORDS};
 
 #[repr(C)]
 struct Page {
-    counters: [AtomicU64; Counter::ALL.len()],
+    counters: [AtomicU64; FIRST_COUNTERS],
     records: [[AtomicU32; RECORD_WORDS]; RECORDS],
 }
 
-const LEN: NonZeroUsize = NonZeroUsize::new(size_of::<Page>()).unwrap();
-const _: () = assert!(LEN.get() == PAGE_LEN);
+const _: () = assert!(size_of::<Page>() == PAGE_LEN && align_of::<Page>() == align_of::<Annex>());
 
 /// Writes to a page. No method makes a system call.
 #[derive(Debug)]
-pub struct StatsWriter(NonNull<Page>);
+pub struct StatsWriter {
+    page: NonNull<Page>,
+    len: usize,
+}
 
 // SAFETY: the mapping belongs to no thread, and holds only atomics.
 unsafe impl Send for StatsWriter {}
@@ -38,20 +41,38 @@ impl StatsWriter {
     /// Maps the page that a daemon sent.
     pub fn map(page: BorrowedFd<'_>) -> io::Result<Self> {
         let sealed = fcntl(page, FcntlArg::F_GET_SEALS)? & libc::F_SEAL_SHRINK != 0;
-        if !sealed || usize::try_from(fstat(page)?.st_size) != Ok(PAGE_LEN) {
-            return Err(io::Error::from_raw_os_error(libc::EPROTO));
-        }
+        let len = usize::try_from(fstat(page)?.st_size).ok().and_then(NonZeroUsize::new);
+        let len = len.filter(|len| sealed && [PAGE_LEN, ANNEXED_LEN].contains(&len.get()));
+        let len = len.ok_or(io::Error::from_raw_os_error(libc::EPROTO))?;
         let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
         // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
-        Ok(Self(unsafe { mmap(None, LEN, access, MapFlags::MAP_SHARED, page, 0) }?.cast()))
+        let page = unsafe { mmap(None, len, access, MapFlags::MAP_SHARED, page, 0) }?.cast();
+        Ok(Self { page, len: len.get() })
     }
 
     /// Shows the shard's counters.
     #[inline]
     pub fn publish(&self, counters: &Counters) {
-        for (shown, &value) in self.page().counters.iter().zip(counters.values()) {
-            shown.store(value, Relaxed);
+        let (first, later) = counters.values().split_at(FIRST_COUNTERS);
+        store_all(&self.page().counters, first);
+        if let Some(annex) = self.annex() {
+            store_all(&annex.counters, later);
         }
+    }
+
+    /// Shows the first [`MAX_SHOWN_PATHS`](super::MAX_SHOWN_PATHS) of `paths`, in place of any
+    /// others. Only one thread may do so at a time.
+    pub fn show_paths(&self, paths: impl Iterator<Item = PathRecord>) {
+        let Some(annex) = self.annex() else { return };
+        annex.edition.fetch_add(1, Relaxed);
+        fence(Release);
+        let mut count = 0;
+        for (shown, path) in annex.paths.iter().zip(paths) {
+            store_all(shown, &path.to_words());
+            count += 1;
+        }
+        annex.path_count.store(count, Relaxed);
+        annex.edition.fetch_add(1, Release);
     }
 
     /// Shows the queue pair with this [`Qpn::index`](rxe_core::Qpn::index).
@@ -72,13 +93,23 @@ impl StatsWriter {
     fn page(&self) -> &Page {
         // SAFETY: the mapping is aligned, lasts as long as `self` and cannot shrink, and any bytes
         // are valid atomics.
-        unsafe { self.0.as_ref() }
+        unsafe { self.page.as_ref() }
     }
+
+    fn annex(&self) -> Option<&Annex> {
+        // SAFETY: as for the page, which an annex follows in a mapping of that length.
+        (self.len == ANNEXED_LEN).then(|| unsafe { self.page.add(1).cast().as_ref() })
+    }
+}
+
+#[inline]
+fn store_all(shown: &[AtomicU64], values: &[u64]) {
+    shown.iter().zip(values).for_each(|(shown, &value)| shown.store(value, Relaxed));
 }
 
 impl Drop for StatsWriter {
     fn drop(&mut self) {
         // SAFETY: this is the mapping that `map` made, and no borrow of it remains.
-        let _ = unsafe { munmap(self.0.cast(), PAGE_LEN) };
+        let _ = unsafe { munmap(self.page.cast(), self.len) };
     }
 }

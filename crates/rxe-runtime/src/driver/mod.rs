@@ -7,6 +7,7 @@
 mod background;
 mod owned;
 mod polling;
+mod showcase;
 mod waiting;
 
 use std::os::fd::AsFd;
@@ -68,8 +69,15 @@ impl Driver {
         let mut owned = self.lock();
         let Owned { shard, wire, .. } = &mut *owned;
         let (result, now) = (change(shard, wire), now());
+        let was_current = owned.showcase.deadline() == Time::NEVER;
+        owned.showcase.note(true, now);
+        // A showing that has to wait needs the background thread to know of it.
+        let is_put_off = was_current && !owned.showcase.is_due();
         let pass = owned.send(now);
         self.leave(owned, pass, now);
+        if is_put_off && self.handover.rouse() {
+            self.kick();
+        }
         Ok(result)
     }
 

@@ -13,6 +13,7 @@ use rxe_core::shard::Shard;
 use rxe_net::DataPath;
 
 use super::now;
+use super::showcase::Showcase;
 use crate::process;
 
 /// Timers wait until the socket is empty, but not for more than this many passes.
@@ -27,6 +28,7 @@ pub(super) struct Owned {
     pub(super) wire: Wire,
     pub(super) last_work: Time,
     pub(super) thrift: Thrift,
+    pub(super) showcase: Showcase,
     passes_untimed: u32,
     unpublished: u32,
 }
@@ -39,6 +41,7 @@ impl Owned {
             wire: Wire(Some(path)),
             last_work: now(),
             thrift,
+            showcase: Showcase::new(),
             passes_untimed: 0,
             unpublished: 0,
         }
@@ -84,6 +87,7 @@ impl Owned {
         if worked {
             self.last_work = now;
         }
+        self.showcase.note(worked, now);
         Pass { received: false, served: false, worked, more }
     }
 
@@ -96,7 +100,8 @@ impl Owned {
 
     /// When the next pass is due even if nothing arrives.
     pub(super) fn deadline(&self, now: Time) -> Time {
-        self.shard.deadline().min(self.wire.deadline(now).unwrap_or(Time::NEVER))
+        let deadline = self.shard.deadline().min(self.showcase.deadline());
+        deadline.min(self.wire.deadline(now).unwrap_or(Time::NEVER))
     }
 
     /// Waits a little for the packets that a full socket or an injected delay holds up.
@@ -112,6 +117,9 @@ impl Owned {
     /// pass does, at the next tick at the latest.
     #[inline]
     pub(super) fn publish(&mut self, page: &StatsWriter, pass: Pass) {
+        if self.showcase.is_due() {
+            self.showcase.show(self.shard.paths(), page);
+        }
         self.unpublished += u32::from(pass.worked);
         if self.unpublished == 0 || pass.received && self.unpublished < MAX_PASSES_UNPUBLISHED {
             return;

@@ -21,7 +21,7 @@ Exit status: 0 on success, 1 on failure, 2 for bad usage, 3 if no daemon is runn
 
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
-/// Show devices, client processes, queue pairs, listeners and counters
+/// Show devices, client processes, queue pairs, paths, listeners and counters
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -44,7 +44,8 @@ impl Args {
         let client = Client::connect(drop)?;
         let mut previous: Option<(Report, Instant)> = None;
         loop {
-            let (mut report, now) = (Report::new(&client, &client.status()?), Instant::now());
+            let (status, now) = (client.status()?, Instant::now());
+            let mut report = Report::new(&client, &status, &client.paths()?);
             report.rates = previous.map(|(earlier, then)| report.rates_since(&earlier, now - then));
             if self.json {
                 print_json(&report)?;

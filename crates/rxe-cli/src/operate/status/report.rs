@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use rxe_control::status::{ClientStatus, QpStatus, Status, Totals};
-use rxe_control::{DeviceInfo, Mode};
+use rxe_control::status::{ClientStatus, PathStatus, QpStatus, Status, Totals};
+use rxe_control::{DeviceId, DeviceInfo, Mode};
 use rxe_core::counters::Counter;
 use serde::Serialize;
 
@@ -16,6 +16,7 @@ pub struct Report {
     pub daemon: Daemon,
     pub devices: Vec<CountedDevice>,
     pub clients: Vec<Client>,
+    pub paths: Vec<Path>,
     pub listeners: Vec<Listener>,
     /// The sum over all devices.
     pub counters: ByCounter<u64>,
@@ -86,6 +87,20 @@ pub struct Peer {
 }
 
 #[derive(Serialize)]
+pub struct Path {
+    pub pid: u32,
+    pub device: String,
+    pub peer: IpAddr,
+    /// Which of the peer's receive sockets.
+    pub peer_socket: u16,
+    pub qps: u32,
+    pub round_trip_us: Option<f64>,
+    pub window_bytes: u32,
+    pub bytes_per_second: u64,
+    pub losses: u64,
+}
+
+#[derive(Serialize)]
 pub struct Listener {
     pub pid: u32,
     pub port_space: String,
@@ -94,7 +109,7 @@ pub struct Listener {
 }
 
 impl Report {
-    pub fn new(connection: &rxe_control::Client, status: &Status) -> Self {
+    pub fn new(connection: &rxe_control::Client, status: &Status, paths: &[PathStatus]) -> Self {
         let daemon = connection.daemon().clone();
         let socket = connection.address().map(ToString::to_string).unwrap_or_default();
         let devices = status.devices.iter().map(|device| CountedDevice {
@@ -112,6 +127,7 @@ impl Report {
             daemon: Daemon { mode: daemon.mode, pid: daemon.pid, version: daemon.version, socket },
             devices: devices.collect(),
             clients: status.clients.iter().map(|client| Client::new(client, status)).collect(),
+            paths: paths.iter().filter_map(|path| Path::new(path, status)).collect(),
             listeners: listeners.collect(),
             counters: named(&status.counters()),
             rates: None,
@@ -147,7 +163,7 @@ impl Client {
     fn new(client: &ClientStatus, status: &Status) -> Self {
         let qp = |QpStatus { device, qpn, record }: &QpStatus| {
             Some(Qp {
-                device: status.devices.iter().find(|d| d.info.id == *device)?.info.name.clone(),
+                device: device_name(status, *device)?,
                 qpn: qpn.get(),
                 kind: record.kind_name()?,
                 state: record.state_name()?,
@@ -163,6 +179,26 @@ impl Client {
             counters: named(&client.counters),
         }
     }
+}
+
+impl Path {
+    fn new(&PathStatus { pid, device, record }: &PathStatus, status: &Status) -> Option<Self> {
+        Some(Self {
+            pid,
+            device: device_name(status, device)?,
+            peer: record.peer.ip(),
+            peer_socket: record.slot.0,
+            qps: record.queue_pairs,
+            round_trip_us: (record.round_trip > 0).then_some(record.round_trip as f64 / 1e3),
+            window_bytes: record.window,
+            bytes_per_second: record.rate,
+            losses: record.losses,
+        })
+    }
+}
+
+fn device_name(status: &Status, id: DeviceId) -> Option<String> {
+    status.devices.iter().find(|device| device.info.id == id).map(|device| device.info.name.clone())
 }
 
 fn named(totals: &Totals) -> ByCounter<u64> {

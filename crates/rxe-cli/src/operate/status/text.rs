@@ -1,5 +1,6 @@
 //! The report for people.
 
+use std::cmp::Reverse;
 use std::net::SocketAddr;
 
 use rxe_control::{Escaped, Mode};
@@ -11,6 +12,8 @@ use crate::operate::table::table;
 
 /// How many of a process's queue pairs are shown. `--json` has the rest.
 const QPS_SHOWN: usize = 64;
+/// How many of all processes' paths are, the busiest first.
+const PATHS_SHOWN: usize = 64;
 
 pub fn render(report: &Report) -> String {
     let daemon = &report.daemon;
@@ -20,7 +23,9 @@ pub fn render(report: &Report) -> String {
     if report.devices.is_empty() {
         text += "\nNo devices: add one with `rxe link add rxe0 --netdev IF`.\n";
     }
-    text.extend([devices, gids, clients, qps, listeners, counters].map(|section| section(report)));
+    text.extend(
+        [devices, gids, clients, qps, paths, listeners, counters].map(|section| section(report)),
+    );
     text
 }
 
@@ -79,12 +84,35 @@ fn qps(report: &Report) -> String {
             ]
         })
     });
-    let mut text = table(["QP", "PID", "DEVICE", "TYPE", "STATE", "PEER"], rows);
+    let text = table(["QP", "PID", "DEVICE", "TYPE", "STATE", "PEER"], rows);
     let hidden = |client: &Client| client.qps.len().saturating_sub(QPS_SHOWN);
-    if let more @ 1.. = report.clients.iter().map(hidden).sum::<usize>() {
-        text += &format!("and {more} more, which --json lists\n");
+    text + &mention(report.clients.iter().map(hidden).sum())
+}
+
+fn paths(report: &Report) -> String {
+    let mut paths = Vec::from_iter(&report.paths);
+    paths.sort_by_key(|path| Reverse(path.bytes_per_second));
+    let rows = paths.iter().take(PATHS_SHOWN).map(|path| {
+        [
+            format!("{} socket {}", path.peer, path.peer_socket),
+            path.pid.to_string(),
+            path.device.clone(),
+            path.qps.to_string(),
+            path.round_trip_us.map_or("-".into(), |us| format!("{us:.1} us")),
+            format!("{} KiB", path.window_bytes >> 10),
+            format!("{:.1} Mb/s", path.bytes_per_second as f64 * 8e-6),
+            path.losses.to_string(),
+        ]
+    });
+    table(["PATH TO", "PID", "DEVICE", "QPS", "ROUND TRIP", "WINDOW", "RATE", "LOSSES"], rows)
+        + &mention(paths.len().saturating_sub(PATHS_SHOWN))
+}
+
+fn mention(hidden: usize) -> String {
+    match hidden {
+        0 => String::new(),
+        more => format!("and {more} more, which --json lists\n"),
     }
-    text
 }
 
 fn listeners(report: &Report) -> String {
