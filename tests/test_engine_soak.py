@@ -67,7 +67,7 @@ def broken_copy(file, line, replacement):
 
 def test_a_hundred_thousand_seeds_agree_with_the_model():
     output = cargo_test(*SIMULATION, "--profile", "soak", "any_seed", RXE_SEEDS="100000")
-    assert "ok. 1 passed" in output
+    assert "ok. 2 passed" in output
 
 
 def test_a_message_of_2_gib_arrives():

@@ -113,6 +113,12 @@ impl Gid {
         self.ip().is_ipv4()
     }
 
+    /// Whether this GID is an IPv6 address that means something on one link only.
+    #[doc(hidden)]
+    pub fn is_link_local(self) -> bool {
+        Ipv6Addr::from(self.0).is_unicast_link_local()
+    }
+
     /// Whether this GID names a multicast group.
     pub fn is_multicast(self) -> bool {
         self.ip().is_multicast()

@@ -24,6 +24,7 @@ pub mod wire;
 pub mod work;
 
 mod envelope;
+mod frame;
 mod ids;
 mod mtu;
 mod numbers;

@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 use serde::{Deserialize, Serialize};
 
 use crate::icrc::Icrc;
-use crate::{Gid, Slot};
+use crate::{Gid, Slot, Time};
 
 /// The UDP port that RoCEv2 packets are sent to.
 pub const ROCE_PORT: u16 = 4791;
@@ -49,6 +49,40 @@ pub struct Flow {
     pub slot: Slot,
 }
 
+impl Flow {
+    /// The two sockets that it runs between.
+    #[inline]
+    pub fn ends(&self) -> Ends {
+        Ends { ours: self.route.source, theirs: self.route.destination, slot: self.slot }
+    }
+}
+
+/// One of a shard's own addresses, and another shard's socket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Ends {
+    /// This shard's address.
+    pub ours: Gid,
+    /// The other's.
+    pub theirs: Gid,
+    /// The other's slot.
+    pub slot: Slot,
+}
+
+/// How a shard reaches another's socket.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Reach {
+    /// Over UDP.
+    #[default]
+    Wire,
+    /// Through shared memory, which loses nothing and keeps the order.
+    Ring {
+        /// How many bytes each way.
+        capacity: usize,
+    },
+    /// Over UDP, but its process is known to have closed it.
+    Gone,
+}
+
 /// Carries packets away.
 pub trait Link {
     /// Queues a packet of `len` bytes, from the BTH to the ICRC inclusive.
@@ -71,6 +105,12 @@ pub trait Link {
     fn send_run(&mut self, flow: &Flow, run: &mut impl Run) {
         send_singly(self, flow, run);
     }
+
+    /// Whether the flow's receiver is known to be alive, but to have read nothing since this was
+    /// last asked. Only a ring can tell.
+    fn is_stopped(&mut self, _flow: &Flow, _now: Time) -> bool {
+        false
+    }
 }
 
 /// Packets of one length that are still to be written. A link has each written into its own
@@ -88,6 +128,17 @@ pub trait Run {
     /// [`write_next`](Self::write_next) and then [`Icrc::seal`], in one pass if it can.
     fn seal_next(&mut self, packet: &mut [u8], icrc: &Icrc, ipv4_id: u16) -> bool {
         self.write_next(packet).then(|| icrc.seal(ipv4_id, packet)).is_some()
+    }
+
+    /// The length of each payload, if the packets can be joined into a [`Frame`].
+    fn stride(&self) -> Option<usize> {
+        None
+    }
+
+    /// Writes the next `packets` as one [`Frame`], which is longer than a packet by a
+    /// [`stride`](Self::stride) for each but the first. `false` abandons them.
+    fn write_joined(&mut self, packets: usize, frame: &mut [u8]) -> bool {
+        packets == 1 && self.write_next(frame)
     }
 }
 
@@ -107,6 +158,12 @@ pub enum SendError {
     /// The flow has no room now. Other flows may have, and the packet can be offered again.
     #[error("the socket has no room")]
     Busy,
+    /// The flow's ring has no room. Its shard will be told when to offer the packet again.
+    #[error("the ring has no room")]
+    Full,
+    /// The same, but its reader seems to have stopped. Only a reliable packet should wait for it.
+    #[error("the ring is not being read")]
+    Stalled,
     /// The system has refused an earlier packet of this flow for good, as it does for want of a
     /// route or because of a firewall. Each refusal is told once; the packet can be offered again.
     #[error("{}", std::io::Error::from_raw_os_error(*os_error))]
@@ -134,5 +191,24 @@ pub struct Batch<'a> {
     /// The length of each packet in `bytes`, of which only the last may be shorter.
     pub segment_len: usize,
     /// The UDP payloads, end to end.
+    pub bytes: &'a [u8],
+}
+
+/// Enough of a [`Frame`] to hold any packet's headers.
+pub const FRAME_HEAD_LEN: usize = 48;
+
+/// What arrives through shared memory: a packet, whose ICRC is left blank.
+///
+/// It may stand for several that only continue each other. Then it has the headers of the first,
+/// and all their payloads end to end.
+#[derive(Clone, Copy, Debug)]
+pub struct Frame<'a> {
+    /// The IP header fields that it would have arrived with. The source is the peer.
+    pub route: &'a Route,
+    /// How many packets its sender says it stands for.
+    pub packets: u16,
+    /// A copy of its first bytes, which its sender cannot change.
+    pub head: &'a [u8; FRAME_HEAD_LEN],
+    /// All its bytes. Its sender can change them at any time, so they must only be copied.
     pub bytes: &'a [u8],
 }

@@ -3,7 +3,11 @@
 //! That one has been through every check of its queue pair. Those that follow it in its batch with
 //! the same headers, but for their place, need only their ICRCs checked and their payloads placed.
 //! Whatever is in any way different is left in the batch, to be handled like any other packet.
+//!
+//! The packets of a frame of shared memory have neither headers nor ICRCs of their own, so all that
+//! is left of them is one copy.
 
+use crate::frame::Joined;
 use crate::icrc::Verifier;
 use crate::memory::Span;
 use crate::wire::{Extra, Headers, Operation, Packet, Position, Template};
@@ -11,11 +15,17 @@ use crate::wire::{Extra, Headers, Operation, Packet, Position, Template};
 /// The shortest payload for which the attempt pays.
 const MIN_PAYLOAD_LEN: usize = 256;
 
+/// The packets that came with one, and after it.
+pub(crate) enum Rest<'a, 'b> {
+    Batch(&'a mut Verifier<'b>),
+    Frame(&'a mut Joined<'b>),
+}
+
 /// What may follow a packet in its batch.
 pub(crate) struct Sequel<'a, 'b> {
     /// The packet that is continued.
     pub(crate) leader: &'a Packet<'b>,
-    batch: &'a mut Verifier<'b>,
+    rest: Rest<'a, 'b>,
     /// How many of the batch's next packets are known to have the right headers.
     counted: u32,
 }
@@ -23,7 +33,7 @@ pub(crate) struct Sequel<'a, 'b> {
 impl<'a, 'b> Sequel<'a, 'b> {
     /// Only a Middle can be continued, or the slice of a WRITE or of a READ's response.
     #[inline(always)]
-    pub(crate) fn of(leader: &'a Packet<'b>, batch: &'a mut Verifier<'b>) -> Option<Self> {
+    pub(crate) fn of(leader: &'a Packet<'b>, rest: Rest<'a, 'b>) -> Option<Self> {
         let Packet { headers: Headers { opcode, reth, .. }, payload } = leader;
         let continues = payload.len() >= MIN_PAYLOAD_LEN
             && match (opcode.position(), opcode.operation(), opcode.extra()) {
@@ -33,7 +43,7 @@ impl<'a, 'b> Sequel<'a, 'b> {
                 }
                 _ => false,
             };
-        continues.then_some(Self { leader, batch, counted: 0 })
+        continues.then_some(Self { leader, rest, counted: 0 })
     }
 
     /// How many packets have the right headers, up to `most`. They have not been verified.
@@ -44,8 +54,12 @@ impl<'a, 'b> Sequel<'a, 'b> {
             headers.advance();
             packet.len() == self.leader.wire_len() && headers.matches(packet)
         };
-        self.counted =
-            self.batch.unverified().take(most as usize).take_while(follows).count() as u32;
+        self.counted = match &self.rest {
+            Rest::Batch(batch) => {
+                batch.unverified().take(most as usize).take_while(follows).count() as u32
+            }
+            Rest::Frame(frame) => frame.left().min(most),
+        };
         self.counted
     }
 
@@ -56,10 +70,19 @@ impl<'a, 'b> Sequel<'a, 'b> {
         let Packet { headers: Headers { opcode, .. }, payload } = self.leader;
         let ends = opcode.position().ends() && opcode.operation() == Operation::Write;
         let (start, len) = (opcode.headers_len(), payload.len());
+        let batch = match self.rest {
+            Rest::Batch(batch) => batch,
+            Rest::Frame(frame) => {
+                let fitting = self.counted.min((room.len() / len) as u32);
+                let placed = room.write(frame.payloads(fitting), ends).map_or(0, |()| fitting);
+                frame.pass(placed);
+                return placed;
+            }
+        };
         let mut placed = 0;
         while placed < self.counted
             && let Some((here, rest)) = room.split_at(len)
-            && self.batch.take_if(|packet| here.write(&packet[start..][..len], ends).is_ok())
+            && batch.take_if(|packet| here.write(&packet[start..][..len], ends).is_ok())
         {
             (room, placed) = (rest, placed + 1);
         }

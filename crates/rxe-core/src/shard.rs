@@ -9,7 +9,8 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use crate::counters::{Counter, Counters};
-use crate::link::{Batch, Link};
+use crate::frame::Joined;
+use crate::link::{Batch, Ends, Frame, Link, Reach};
 use crate::memory::KeyTable;
 use crate::numbers::Numbers;
 use crate::path::{PathId, PathReport, Paths, Turn};
@@ -17,7 +18,7 @@ use crate::qp::{
     Arrival, Attributes, Changes, Env, ModifyError, Qp, QpConfig, QpHandle, QpKind, State, XrcQueue,
 };
 use crate::queue::{Doorbell, SizeError};
-use crate::sequel::Sequel;
+use crate::sequel::{Rest, Sequel};
 use crate::timer::Timers;
 use crate::wire::{Extra, Opcode, Operation, Packet, Service};
 use crate::{Gid, Mtu, Qpn, Slot, Srqn, Time, icrc, limits};
@@ -64,6 +65,8 @@ pub struct Shard {
     ready: VecDeque<u16>,
     /// The queue pairs, all of one path, whose ACKs follow the data of this call of `transmit`.
     acknowledging: Vec<u16>,
+    /// The queue pairs that have found a ring full.
+    parked: Vec<u16>,
     timers: Timers,
     groups: FxHashMap<Gid, Vec<u16>>,
     numbers: Numbers,
@@ -84,6 +87,7 @@ impl Shard {
             paths: Paths::new(config.receive_buffer),
             pool: Default::default(),
             report: Vec::new(),
+            found_ring_full: false,
             counters: Counters::default(),
         };
         Self {
@@ -93,6 +97,7 @@ impl Shard {
             doorbell: Arc::default(),
             ready: VecDeque::new(),
             acknowledging: Vec::with_capacity(TRANSMIT_TURNS),
+            parked: Vec::new(),
             timers: Timers::default(),
             groups: FxHashMap::default(),
             numbers: Numbers::new(config.seed),
@@ -118,14 +123,7 @@ impl Shard {
                 if packet.headers.ack_request || !expects_ack(packet.headers.opcode) {
                     self.unasked = 0;
                 }
-                self.env.counters.count(Counter::PacketsReceived);
-                self.env.counters.add(Counter::BytesReceived, packet.payload.len() as u64);
-                let arrival = Arrival { packet, route: &route, ipv4_id };
-                self.dispatch(&arrival)?;
-                if let Some(sequel) = Sequel::of(&arrival.packet, &mut packets) {
-                    self.deliver_sequel(sequel);
-                }
-                Ok(())
+                self.handle(&Arrival { packet, route: &route, ipv4_id }, Rest::Batch(&mut packets))
             });
             if let Err(reason) = handled {
                 self.env.counters.count(reason);
@@ -135,6 +133,35 @@ impl Shard {
             self.unhurried_at = now;
         }
         one_sided
+    }
+
+    /// The same for the packets of a frame.
+    #[inline]
+    pub fn receive_frame(&mut self, frame: Frame<'_>, now: Time) -> bool {
+        self.env.advance(now);
+        let (route, mut one_sided) = (frame.route, false);
+        let packets = Joined::parse(&frame).inspect_err(|&reason| self.env.counters.count(reason));
+        let Ok(mut packets) = packets else { return false };
+        while let Some(packet) = packets.next() {
+            one_sided |= ends_unannounced(packet.headers.opcode);
+            let arrival = Arrival { packet, route, ipv4_id: 0 };
+            if let Err(reason) = self.handle(&arrival, Rest::Frame(&mut packets)) {
+                self.env.counters.count(reason);
+            }
+        }
+        one_sided
+    }
+
+    /// Handles a packet, and as many of the `rest` as only continue it.
+    #[inline(always)]
+    fn handle<'b>(&mut self, arrival: &Arrival<'b>, rest: Rest<'_, 'b>) -> Result<(), Counter> {
+        self.env.counters.count(Counter::PacketsReceived);
+        self.env.counters.add(Counter::BytesReceived, arrival.packet.payload.len() as u64);
+        self.dispatch(arrival)?;
+        if let Some(sequel) = Sequel::of(&arrival.packet, rest) {
+            self.deliver_sequel(sequel);
+        }
+        Ok(())
     }
 
     /// When a sender last showed that it was not waiting for this end.
@@ -196,12 +223,12 @@ impl Shard {
     /// Acts on the timers that have run out. Packets that are waiting should be received first, so
     /// that a pause on this side is not taken for silence on the other.
     #[inline]
-    pub fn expire(&mut self, now: Time) {
+    pub fn expire(&mut self, link: &mut impl Link, now: Time) {
         self.env.advance(now);
         self.env.pool.expire(now);
         while let Some(index) = self.timers.pop_due(now) {
             if let Some(qp) = self.qps.get_mut(&index) {
-                qp.expire(&mut self.env);
+                qp.expire(&mut self.env, link);
                 schedule(qp, index, &mut self.ready);
             }
         }
@@ -227,6 +254,11 @@ impl Shard {
             qp.scheduled = false;
             if qp.transmit(&mut self.env, link) {
                 schedule(qp, index, &mut self.ready);
+            }
+            if std::mem::take(&mut self.env.found_ring_full)
+                && !std::mem::replace(&mut qp.parked, true)
+            {
+                self.parked.push(index);
             }
             match qp.owes_ack(self.env.now) {
                 true => self.acknowledging.push(index),
@@ -261,6 +293,27 @@ impl Shard {
         match path.turn(self.env.now) {
             Turn::Wait(until) => self.timers.wake_by(next, until),
             Turn::Burst(_) | Turn::Scout => wake(&mut self.qps, next, &mut self.ready),
+        }
+    }
+
+    /// Gives another turn to the queue pairs that have found a ring full.
+    pub fn resume(&mut self) {
+        for index in self.parked.drain(..) {
+            if let Some(qp) = self.qps.get_mut(&index) {
+                qp.parked = false;
+                schedule(qp, index, &mut self.ready);
+            }
+        }
+    }
+
+    /// Says how another shard is reached from now on.
+    pub fn set_reach(&mut self, ends: Ends, reach: Reach, now: Time) {
+        self.env.advance(now);
+        self.resume();
+        let Some(path) = self.env.paths.set_reach(ends, reach) else { return };
+        for (&index, qp) in self.qps.iter_mut().filter(|(_, qp)| qp.path() == Some(path)) {
+            qp.restart_timers(&self.env);
+            schedule(qp, index, &mut self.ready);
         }
     }
 

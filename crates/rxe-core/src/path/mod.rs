@@ -7,6 +7,8 @@
 //! RoCE has no receive window. On a *near* path, what is in flight is nearly all in the receiver's
 //! socket, so the window is held to what fits there, and leaves as fast as it can. On a *far* path
 //! it is on the wire or at a bottleneck, so the window may be any size, and is paced.
+//!
+//! Through shared memory there is no congestion to control. The window is what the ring holds.
 
 mod controller;
 mod cubic;
@@ -26,6 +28,7 @@ pub use report::PathReport;
 pub(crate) use rtt::RoundTrip;
 pub(crate) use table::{PathId, Paths};
 
+use crate::link::Reach;
 use crate::{Gid, Slot, Time};
 
 /// The most payload that one turn sends, unless it is paced.
@@ -71,6 +74,7 @@ pub(crate) struct Path {
     peer: Gid,
     slot: Slot,
     users: u32,
+    reach: Reach,
     pub(crate) rtt: RoundTrip,
     controller: Controller,
     pacer: Pacer,
@@ -101,6 +105,7 @@ impl Path {
             peer,
             slot,
             users: 0,
+            reach: Reach::Wire,
             rtt: RoundTrip::default(),
             controller,
             pacer: Pacer::default(),
@@ -115,6 +120,33 @@ impl Path {
             next_retry: Time::default(),
             meter: Meter::default(),
             losses: 0,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn reach(&self) -> Reach {
+        self.reach
+    }
+
+    #[inline]
+    pub(crate) fn has_ring(&self) -> bool {
+        matches!(self.reach, Reach::Ring { .. })
+    }
+
+    /// The round trips of one carrier say nothing about the other.
+    fn set_reach(&mut self, reach: Reach) {
+        if std::mem::replace(&mut self.reach, reach) != reach {
+            self.rtt = RoundTrip::default();
+            self.adapt();
+        }
+    }
+
+    /// A ring's window leaves room for the turn that overshoots it, and for answers.
+    #[inline]
+    fn window(&self) -> u32 {
+        match self.reach {
+            Reach::Ring { capacity } => capacity as u32 / 2,
+            Reach::Wire | Reach::Gone => self.controller.window(),
         }
     }
 
@@ -150,7 +182,7 @@ impl Path {
     /// A window holds several bursts, so that the answer to one shows the loss of another's end.
     #[inline]
     fn burst(&self) -> u32 {
-        let window = self.controller.window();
+        let window = self.window();
         self.pace.map_or(QUANTUM.min(window / 3 * 2), |rate| {
             rate.burst(self.socket_share).min(window / 4)
         })
@@ -158,16 +190,17 @@ impl Path {
 
     /// How much more the window holds.
     pub(crate) fn room(&self) -> u32 {
-        self.controller.window().saturating_sub(self.in_flight)
+        self.window().saturating_sub(self.in_flight)
     }
 
     /// Whether a queue pair that is `sending` bytes in its turn will get the next turn too, and the
     /// bytes that it has not asked an ACK for leave most of the window to those for which it has.
     #[inline]
     pub(crate) fn can_wait_for_ack(&self, unasked: u64, sending: u32) -> bool {
-        let window = self.controller.window();
+        let window = self.window();
         let most = if self.is_far() { (window / 16).min(4 * QUANTUM) } else { window / 2 };
         self.line.is_empty()
+            && !self.has_ring()
             && self.rtt.probe_delay().is_some()
             && self.in_flight + sending + PACKET_OVERHEAD < window
             && unasked < u64::from(most)
@@ -199,7 +232,7 @@ impl Path {
     #[inline]
     pub(crate) fn charge(&mut self, bytes: u32, now: Time) {
         self.in_flight += bytes;
-        self.shut |= self.in_flight >= self.controller.window();
+        self.shut |= self.in_flight >= self.window();
         self.charged_at = now;
         if let Some(rate) = self.pace {
             self.pacer.sent(bytes, rate, self.socket_share, now);
@@ -218,9 +251,12 @@ impl Path {
     pub(crate) fn heard(&mut self, Feedback { delivered, sent }: Feedback, now: Time) {
         (self.heard_at, self.answered) = (now, self.answered.max(sent));
         self.meter.delivered(delivered, now);
+        if self.has_ring() {
+            return;
+        }
         self.controller.delivered(delivered);
         // A window that is not being filled has not shown that a larger one would be safe.
-        if self.in_flight >= self.controller.window() / 2 {
+        if self.in_flight >= self.window() / 2 {
             self.controller.grow(delivered, sent, &self.rtt, now);
         }
         self.adapt();
@@ -252,17 +288,17 @@ impl Path {
     #[inline]
     fn adapt(&mut self) {
         let standing = self.rtt.standing();
-        let far = self.rtt.least() >= FAR || standing >= CROWDED;
+        let far = !self.has_ring() && (self.rtt.least() >= FAR || standing >= CROWDED);
         self.controller.limit_to(if far { MAX_WINDOW } else { self.socket_share });
         let gain = if self.controller.is_starting() { STARTING_GAIN } else { GAIN };
-        let window = f64::from(self.controller.window());
+        let window = f64::from(self.window());
         self.pace = far.then(|| Rate(gain * window / standing.as_secs_f64()));
         self.check_window();
     }
 
     #[inline]
     fn check_window(&mut self) {
-        let window = self.controller.window();
+        let window = self.window();
         let gap = if self.is_far() { self.burst() } else { window / 4 };
         self.shut = self.in_flight >= window || self.shut && self.in_flight > window - gap;
     }
@@ -271,9 +307,10 @@ impl Path {
         PathReport {
             peer: self.peer,
             slot: self.slot,
+            shared_memory: self.has_ring(),
             queue_pairs: self.users,
             round_trip: self.rtt.smoothed(),
-            window: self.controller.window(),
+            window: self.window(),
             rate: self.meter.rate(),
             losses: self.losses,
             heard_at: self.heard_at,

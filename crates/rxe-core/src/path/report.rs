@@ -14,6 +14,8 @@ pub struct PathReport {
     pub peer: Gid,
     /// Its socket there.
     pub slot: Slot,
+    /// Whether shared memory carries it, and not UDP.
+    pub shared_memory: bool,
     /// How many queue pairs send on the path.
     pub queue_pairs: u32,
     /// The usual round trip, or zero if none has been measured.

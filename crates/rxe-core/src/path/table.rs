@@ -5,6 +5,7 @@ use std::ops::{Index, IndexMut};
 use rustc_hash::FxHashMap;
 
 use super::{Path, PathReport};
+use crate::link::{Ends, Reach};
 use crate::{Gid, Slot};
 
 const MIN_SOCKET_SHARE: u32 = 16 << 10;
@@ -19,6 +20,8 @@ pub(crate) struct Paths {
     paths: Vec<Path>,
     free: Vec<PathId>,
     by_socket: FxHashMap<(Gid, Slot), PathId>,
+    /// The capacity of every ring, whether or not a path uses it yet.
+    rings: FxHashMap<Ends, usize>,
     socket_share: u32,
 }
 
@@ -27,10 +30,11 @@ impl Paths {
     pub(crate) fn new(receive_buffer: usize) -> Self {
         let fits = u32::try_from(receive_buffer / 2).unwrap_or(u32::MAX);
         let socket_share = fits.clamp(MIN_SOCKET_SHARE, MAX_SOCKET_SHARE);
-        Self { paths: Vec::new(), free: Vec::new(), by_socket: FxHashMap::default(), socket_share }
+        let (paths, free, by_socket, rings) = Default::default();
+        Self { paths, free, by_socket, rings, socket_share }
     }
 
-    pub(crate) fn acquire(&mut self, peer: Gid, slot: Slot) -> PathId {
+    pub(crate) fn acquire(&mut self, ends @ Ends { theirs: peer, slot, .. }: Ends) -> PathId {
         let id = *self.by_socket.entry((peer, slot)).or_insert_with(|| {
             let path = Path::new(peer, slot, self.socket_share);
             let id = self.free.pop().unwrap_or(PathId(self.paths.len()));
@@ -40,8 +44,22 @@ impl Paths {
             }
             id
         });
+        // A new connection to a socket that was gone is to its next owner.
+        let reach = self.rings.get(&ends).map_or(Reach::Wire, |&capacity| Reach::Ring { capacity });
+        self[id].set_reach(reach);
         self[id].users += 1;
         id
+    }
+
+    /// Notes how a socket is reached, and returns the path to it if there is one.
+    pub(crate) fn set_reach(&mut self, ends: Ends, reach: Reach) -> Option<PathId> {
+        match reach {
+            Reach::Ring { capacity } => self.rings.insert(ends, capacity),
+            Reach::Wire | Reach::Gone => self.rings.remove(&ends),
+        };
+        let id = *self.by_socket.get(&(ends.theirs, ends.slot))?;
+        self[id].set_reach(reach);
+        Some(id)
     }
 
     pub(crate) fn release(&mut self, id: PathId) {

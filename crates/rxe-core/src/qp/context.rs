@@ -14,7 +14,7 @@ use crate::memory::{Accessor, Denied, KeyTable, Pd, Span};
 use crate::path::Paths;
 use crate::queue::{CompletionQueue, ReceiveQueue};
 use crate::reorder::Pool;
-use crate::wire::Headers;
+use crate::wire::{Headers, Service};
 use crate::{Mtu, Qpn, Srqn, Time};
 
 /// How long to leave a link alone that had no room.
@@ -61,6 +61,8 @@ pub(crate) struct Env {
     pub(crate) pool: Pool,
     /// Room for the report of a NAK that is being sent.
     pub(crate) report: Vec<u8>,
+    /// Whether a packet of the present turn must wait for room in a ring.
+    pub(crate) found_ring_full: bool,
     pub(crate) counters: Counters,
 }
 
@@ -96,10 +98,25 @@ impl Env {
             }
             filled.is_ok()
         };
-        link.send(flow, headers.packet_len(payload_len as usize), write).map_err(Unsent::Link)?;
+        if let Err(error) = link.send(flow, headers.packet_len(payload_len as usize), write) {
+            self.refused(headers, error)?;
+        }
         filled.map_err(Unsent::Memory)?;
         self.count_sent(1, payload_len);
         Ok(())
+    }
+
+    /// An unreliable packet for a ring that nobody reads is lost, as it would be at a full socket.
+    /// Otherwise one stopped receiver would hold up a datagram queue pair's others.
+    #[cold]
+    fn refused(&mut self, headers: &Headers, error: SendError) -> Result<(), Unsent> {
+        let reliable = headers.opcode.service().is_some_and(Service::is_reliable);
+        if error == SendError::Stalled && !reliable {
+            self.counters.count(Counter::SocketOverflows);
+            return Ok(());
+        }
+        self.found_ring_full |= matches!(error, SendError::Full | SendError::Stalled);
+        Err(Unsent::Link(error))
     }
 
     /// Sends a packet like `first` for each whole MTU of `source`, and returns how many left.

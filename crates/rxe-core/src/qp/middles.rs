@@ -23,13 +23,19 @@ impl<'a> Middles<'a> {
     }
 
     #[inline(always)]
-    fn take(&mut self, write: impl FnOnce(&Template, Span<'_>) -> Result<(), Fault>) -> bool {
-        let Some((payload, rest)) = self.payloads.split_at(self.payload_len) else { return false };
+    fn take(
+        &mut self,
+        packets: usize,
+        write: impl FnOnce(&Template, Span<'_>) -> Result<(), Fault>,
+    ) -> bool {
+        let Some((payload, rest)) = self.payloads.split_at(packets * self.payload_len) else {
+            return false;
+        };
         if write(&self.headers, payload).is_err() {
             return false;
         }
-        self.headers.advance();
-        (self.payloads, self.packets) = (rest, self.packets - 1);
+        (0..packets).for_each(|_| self.headers.advance());
+        (self.payloads, self.packets) = (rest, self.packets - packets);
         true
     }
 }
@@ -47,14 +53,26 @@ impl Run for Middles<'_> {
 
     #[inline]
     fn write_next(&mut self, packet: &mut [u8]) -> bool {
-        self.take(|headers, payload| payload.read(&mut headers.encode(packet)[..payload.len()]))
+        self.write_joined(1, packet)
     }
 
     #[inline(always)]
     fn seal_next(&mut self, packet: &mut [u8], icrc: &Icrc, ipv4_id: u16) -> bool {
-        self.take(|headers, payload| {
+        self.take(1, |headers, payload| {
             headers.encode(packet);
             icrc.fill_and_seal(ipv4_id, packet, payload)
+        })
+    }
+
+    #[inline]
+    fn stride(&self) -> Option<usize> {
+        Some(self.payload_len)
+    }
+
+    #[inline]
+    fn write_joined(&mut self, packets: usize, frame: &mut [u8]) -> bool {
+        self.take(packets, |headers, payloads| {
+            payloads.read(&mut headers.encode(frame)[..payloads.len()])
         })
     }
 }

@@ -90,6 +90,8 @@ pub(crate) struct Qp {
     established: bool,
     /// Whether it is on its shard's ready list.
     pub(crate) scheduled: bool,
+    /// Whether it is on the list of those that wait for room in a ring.
+    pub(crate) parked: bool,
 }
 
 impl Qp {
@@ -127,6 +129,7 @@ impl Qp {
             brake: Brake::default(),
             established: false,
             scheduled: false,
+            parked: false,
         };
         let receives = own_receives;
         Ok((qp, QpHandle { qpn, kind, state, doorbell, sends, capacity, signal_all, receives }))
@@ -353,9 +356,14 @@ impl Qp {
         self.responder.acknowledge(&self.identity, env, link);
     }
 
-    pub(crate) fn expire(&mut self, env: &mut Env) {
+    /// Times the present silence afresh, because its path has changed.
+    pub(crate) fn restart_timers(&mut self, env: &Env) {
+        self.requester.restart_timers(&self.identity, env);
+    }
+
+    pub(crate) fn expire(&mut self, env: &mut Env, link: &mut impl Link) {
         self.responder.expire(env);
-        if let Err(failure) = self.requester.expire(&self.identity, env) {
+        if let Err(failure) = self.requester.expire(&self.identity, env, link) {
             self.fail_send(failure, env);
         }
     }

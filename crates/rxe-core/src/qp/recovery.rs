@@ -2,14 +2,18 @@
 //!
 //! A silence earns early probes; only the queue pair's own timeout spends its retries. This keeps
 //! the timers and counts, and leaves it to the requester to act on what they decide.
+//!
+//! A ring loses nothing, and shows whether it is being read. So there a timeout is made of a few
+//! checks, and one that finds the peer stopped does not count: an adapter would go on answering for
+//! a program at a breakpoint. Each other check sends a probe, for the next one to find unread.
 
 use std::time::Duration;
 
 use super::Attributes;
 use crate::Time;
 use crate::failure::Failure;
-use crate::link::SendError;
-use crate::path::RoundTrip;
+use crate::link::{Reach, SendError};
+use crate::path::Path;
 
 /// A peer that is a process can be off the CPU for longer than the shortest timeouts.
 const MIN_TIMEOUT: Duration = Duration::from_millis(16);
@@ -21,6 +25,9 @@ const MAX_STRETCHED_TIMEOUT: Duration = Duration::from_millis(270);
 /// On a long path it waits as long as for a probe.
 const STALL: Duration = Duration::from_millis(10);
 const MAX_PROBES: u8 = 12;
+const CHECKS_PER_TIMEOUT: u8 = 3;
+/// Eight timeouts of this length report a peer that is known to be gone within half a second.
+const MOURNING: Duration = Duration::from_millis(60);
 const UNLIMITED_RNR_RETRIES: u8 = 7;
 /// The refused message and two more must be accepted before packets follow one unconfirmed.
 const WARY_MESSAGES: u8 = 3;
@@ -106,12 +113,12 @@ impl Recovery {
 
     /// Notes that packets have left. If the peer owed no answer before, a silence begins.
     #[inline]
-    pub(super) fn launched(&mut self, owed: bool, with: &Attributes, rtt: &RoundTrip, now: Time) {
+    pub(super) fn launched(&mut self, owed: bool, with: &Attributes, path: &Path, now: Time) {
         self.obstacle.take_if(|obstacle| *obstacle == SendError::Busy);
         if !owed {
             self.silence = None;
         }
-        self.listen(with, rtt, now);
+        self.listen(with, path, now);
     }
 
     /// Notes that the peer has shown some packet to have arrived.
@@ -137,28 +144,48 @@ impl Recovery {
 
     /// Starts the timers, unless they are running.
     #[inline]
-    pub(super) fn listen(&mut self, with: &Attributes, rtt: &RoundTrip, now: Time) {
+    pub(super) fn listen(&mut self, with: &Attributes, path: &Path, now: Time) {
         if self.silence.is_some() {
             return;
         }
-        let probe_delay = rtt.probe_delay();
+        if path.has_ring() {
+            let (probe_at, stall_at) = (self.next_check(with, path, now), now + STALL);
+            self.silence = Some(Silence {
+                since: now,
+                timeout_at: Time::NEVER,
+                probe_at,
+                stall_at,
+                probes: 0,
+            });
+            return;
+        }
+        let probe_delay = path.rtt.probe_delay();
         let probe_at = probe_delay.filter(|_| !self.is_wary()).map(|delay| now + delay);
         self.silence = Some(Silence {
             since: now,
-            timeout_at: self.timeout(with, rtt).map_or(Time::NEVER, |timeout| now + timeout),
+            timeout_at: self.timeout(with, path).map_or(Time::NEVER, |timeout| now + timeout),
             probe_at: probe_at.unwrap_or(Time::NEVER),
             stall_at: now + STALL.max(probe_delay.unwrap_or_default()),
             probes: 0,
         });
     }
 
+    #[inline]
+    fn next_check(&self, with: &Attributes, path: &Path, now: Time) -> Time {
+        self.timeout(with, path).map_or(Time::NEVER, |all| now + all / CHECKS_PER_TIMEOUT.into())
+    }
+
     /// It leaves time for a probe where the leeway allows, and in any case for the path's length.
     #[inline]
-    pub(super) fn timeout(&self, with: &Attributes, rtt: &RoundTrip) -> Option<Duration> {
+    pub(super) fn timeout(&self, with: &Attributes, path: &Path) -> Option<Duration> {
         let nominal = Duration::from_nanos(4096 << with.timeout).max(MIN_TIMEOUT);
         let stretched = (nominal * (1 << self.timeouts.min(2))).min(MAX_STRETCHED_TIMEOUT);
-        let probing = (rtt.probe_delay().unwrap_or_default() * 2).min(nominal * LEEWAY);
-        (with.timeout != 0).then(|| nominal.max(stretched).max(probing).max(rtt.least() * LEEWAY))
+        let probing = (path.rtt.probe_delay().unwrap_or_default() * 2).min(nominal * LEEWAY);
+        (with.timeout != 0).then(|| match path.reach() {
+            Reach::Wire => nominal.max(stretched).max(probing).max(path.rtt.least() * LEEWAY),
+            Reach::Ring { .. } => nominal.max(stretched),
+            Reach::Gone => nominal.min(MOURNING),
+        })
     }
 
     /// Notes an RNR NAK, after which nothing may leave `until` some time.
@@ -191,10 +218,22 @@ impl Recovery {
     pub(super) fn expire(
         &mut self,
         with: &Attributes,
-        rtt: &RoundTrip,
+        path: &Path,
+        is_stopped: impl FnOnce() -> bool,
         now: Time,
     ) -> Result<Option<Alarm>, Failure> {
+        let next_check = self.next_check(with, path, now);
         let Some(silence) = &mut self.silence else { return Ok(None) };
+        if path.has_ring() && silence.probe_at <= now {
+            silence.probe_at = next_check;
+            if !is_stopped() {
+                silence.probes += 1;
+                if silence.probes < CHECKS_PER_TIMEOUT {
+                    return Ok(Some(Alarm::Probe));
+                }
+                silence.timeout_at = now;
+            }
+        }
         if silence.timeout_at <= now {
             let (since, peer, tries) = (silence.since, with.route.destination, self.timeouts + 1);
             if tries > with.retry_count {
@@ -213,7 +252,7 @@ impl Recovery {
         }
         if silence.probe_at <= now {
             silence.probes += 1;
-            let delay = rtt.probe_delay().filter(|_| silence.probes < MAX_PROBES);
+            let delay = path.rtt.probe_delay().filter(|_| silence.probes < MAX_PROBES);
             silence.probe_at =
                 delay.map_or(Time::NEVER, |delay| now + delay * (1 << silence.probes));
             return Ok(Some(Alarm::Probe));

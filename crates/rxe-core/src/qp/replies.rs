@@ -286,6 +286,7 @@ impl Replies {
                     self.paused_until = Some(env.now + BUSY_WAIT);
                     break;
                 }
+                Err(Unsent::Link(SendError::Full | SendError::Stalled)) => break,
                 Err(Unsent::Link(SendError::TooLong { .. })) => {
                     (Nak::RemoteOperation, Failure::PathMtu(qp.attributes.route.destination))
                 }

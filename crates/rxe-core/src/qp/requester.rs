@@ -120,9 +120,7 @@ impl Requester {
         // A lone packet after a timeout or a refusal need not queue behind everyone's data.
         let allowance = match recovery.is_careful() {
             true => Some(Allowance::Lone),
-            false => {
-                seat.ask(owed, |path| recovery.timeout(&qp.attributes, &path.rtt), path, env.now)
-            }
+            false => seat.ask(owed, |path| recovery.timeout(&qp.attributes, path), path, env.now),
         };
         // No answer may come until a packet asks for one, so that waits for neither window nor line.
         let Some(allowance) = allowance.or(must_ask.then_some(Allowance::Burst(1))) else { return };
@@ -133,7 +131,7 @@ impl Requester {
         let path = &mut env.paths[seat.path];
         if env.counters.get(Counter::PacketsSent) != packets {
             seat.settle(window.charge(), path, env.now);
-            recovery.launched(owed, &qp.attributes, &path.rtt, env.now);
+            recovery.launched(owed, &qp.attributes, path, env.now);
         }
         if more {
             seat.join(path);
@@ -191,12 +189,14 @@ impl Requester {
                 };
                 self.requests.doom(entry, Failure::PathMtu(peer));
             }
+            // The shard will give it another turn.
+            Unsent::Link(SendError::Full | SendError::Stalled) => {}
             Unsent::Link(error) => {
                 self.recovery.pause_until(env.now + BUSY_WAIT);
                 // The timeout runs however long the link stays busy.
                 if let Some(seat) = &self.seat {
                     self.recovery.obstructed(error);
-                    self.recovery.listen(&qp.attributes, &env.paths[seat.path].rtt, env.now);
+                    self.recovery.listen(&qp.attributes, &env.paths[seat.path], env.now);
                 }
             }
             Unsent::Memory(denied) => self.requests.doom(entry, Failure::LocalBuffer(denied)),
@@ -332,7 +332,7 @@ impl Requester {
             mood.probe = false;
         }
         match window.is_awaiting() {
-            true => recovery.listen(&qp.attributes, &path.rtt, now),
+            true => recovery.listen(&qp.attributes, path, now),
             false => recovery.rest(),
         }
     }
@@ -351,17 +351,26 @@ impl Requester {
     }
 
     /// Acts on the timers that have run out.
-    pub(super) fn expire(&mut self, qp: &Identity, env: &mut Env) -> Result<(), Failure> {
+    pub(super) fn expire(
+        &mut self,
+        qp: &Identity,
+        env: &mut Env,
+        link: &mut impl Link,
+    ) -> Result<(), Failure> {
         self.recovery.resume(env.now);
         self.digest(qp, env);
         let Some(id) = self.path() else { return Ok(()) };
         if self.window.is_awaiting() {
-            self.recovery.listen(&qp.attributes, &env.paths[id].rtt, env.now);
+            self.recovery.listen(&qp.attributes, &env.paths[id], env.now);
         }
         if self.completer.deadline() <= env.now {
             self.start_over(qp, env);
         }
-        while let Some(alarm) = self.recovery.expire(&qp.attributes, &env.paths[id].rtt, env.now)? {
+        let now = env.now;
+        let mut is_stopped = || link.is_stopped(&qp.flow(), now);
+        while let Some(alarm) =
+            self.recovery.expire(&qp.attributes, &env.paths[id], &mut is_stopped, now)?
+        {
             let path = &mut env.paths[id];
             match alarm {
                 Alarm::Timeout(since) => {
@@ -382,6 +391,14 @@ impl Requester {
             }
         }
         Ok(())
+    }
+
+    /// Starts the timers again, if they are running.
+    pub(super) fn restart_timers(&mut self, qp: &Identity, env: &Env) {
+        self.recovery.rest();
+        if let Some(path) = self.path().filter(|_| self.window.is_awaiting()) {
+            self.recovery.listen(&qp.attributes, &env.paths[path], env.now);
+        }
     }
 
     /// Gives up on every packet that is not done with.
@@ -418,8 +435,7 @@ impl Requester {
     /// Takes a seat on the path to the peer, in place of any other.
     pub(super) fn connect(&mut self, qp: &Identity, env: &mut Env) {
         self.disconnect(env);
-        let flow = qp.flow();
-        let path = env.paths.acquire(flow.route.destination, flow.slot);
+        let path = env.paths.acquire(qp.flow().ends());
         (self.seat, self.dialect) =
             (Some(Seat::new(path, qp.qpn.index())), Dialect::new(env.extensions));
     }

@@ -91,7 +91,7 @@ fn nothing_is_allocated_in_steady_state_even_with_loss() {
         c.submit(SendRequest { target, ..request(0, SEND) }, &[]);
         for turn in 0..8 {
             now = now + Duration::from_micros(10);
-            world.hosts[turn % 2].shard.expire(now);
+            world.hosts[turn % 2].shard.expire(&mut tray, now);
             world.hosts[turn % 2].shard.transmit(&mut tray, now);
             let lost = (turn == number % 3).then_some(1);
             tray.deliver(&mut world.hosts[1 - turn % 2].shard, lost, now);

@@ -23,6 +23,7 @@ mod queues;
 mod refusals;
 mod requests;
 mod resending;
+mod rings;
 mod seeds;
 mod sequels;
 mod states;

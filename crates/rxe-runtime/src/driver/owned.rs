@@ -59,7 +59,7 @@ impl Owned {
         self.passes_untimed += 1;
         if !received || self.passes_untimed >= MAX_PASSES_UNTIMED {
             self.passes_untimed = 0;
-            shard.expire(now);
+            shard.expire(&mut self.wire, now);
         }
         let sent = self.transmit(now);
         // The next pass will fill up the last batch.

@@ -83,6 +83,7 @@ mod tests {
         let paths = (0..1000).map(|number| PathReport {
             peer: Gid::default(),
             slot: Slot(1),
+            shared_memory: false,
             queue_pairs: 1,
             round_trip: Duration::ZERO,
             window: 0,

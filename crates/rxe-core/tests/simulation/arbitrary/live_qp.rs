@@ -13,7 +13,7 @@ use rxe_core::work::{Buffers, SendFlags, SendRequest, Target, Work};
 use rxe_core::{Mtu, Qpn, Rkey, Srqn, Time};
 
 use super::Input;
-use crate::rig::{Family, Memory, PD, QKEY, Script, Spec, attributes};
+use crate::rig::{Family, Memory, PD, QKEY, Script, Spec, attributes, deliver_frame};
 
 const MTU: usize = 256;
 const MEMORY: usize = 8 * MTU;
@@ -114,12 +114,16 @@ impl Live {
         if opcode.operation() == Operation::Ack {
             headers.aeth.syndrome = Syndrome::from(input.pick([0x1f, 0x1f, 0x60, 0x21, 0x62]));
         }
-        let mut bytes = Script::encode(
-            headers,
-            &[0x77; MTU + 1][..input.pick([0, 8, MTU, 0, MTU, 1, MTU + 1])],
-        );
+        // It comes on the wire, or as a frame that stands for so many packets.
+        let joined = input.pick([None, None, None, Some(1), Some(2), Some(9)]);
+        let len =
+            input.pick([0, 8, MTU, 0, MTU, 1, MTU + 1]) * usize::from(joined.unwrap_or(1_u16));
+        let mut bytes = Script::encode(headers, &vec![0x77; len]);
         input.mutate(&mut bytes[..opcode.headers_len()]);
-        self.script.inject_bytes(bytes);
+        let Some(packets) = joined else { return self.script.inject_bytes(bytes) };
+        let (world, packets) = (&mut self.script.world, packets ^ input.pick([0, 0, 0, 1, 0x100]));
+        let (route, now) = (world.family.route(1, 0), world.now());
+        deliver_frame(&mut world.hosts[0].shard, &route, packets, &bytes, now);
     }
 
     fn post(&mut self, input: &mut Input<'_>) {

@@ -13,6 +13,7 @@ use fastrand::Rng;
 use rxe_core::completion::Status;
 use rxe_core::counters::Counter;
 use rxe_core::event::Event;
+use rxe_core::link::Reach;
 use rxe_core::qp::State;
 use rxe_core::{Time, cm};
 pub use scenario::{Scenario, Shape};
@@ -73,6 +74,7 @@ impl Run {
         let breeds: Vec<_> = (0..hosts).map(|_| breeds[usize::from(random.u8(..5))]).collect();
         let mut world = World::of(&breeds, believed, family, seed);
         world.network.delay = scenario.delay;
+        world.set_reach(scenario.reach);
         for host in &mut world.hosts {
             (host.lag, host.buffer) = (scenario.lag, scenario.buffer.unwrap_or(usize::MAX));
         }
@@ -102,6 +104,10 @@ impl Run {
             assert!(elapsed < 100 * STORM, "requests neither complete nor fail");
             if elapsed > STORM {
                 self.world.network.faults = Faults::default();
+            }
+            if scenario.fickle && elapsed < STORM && self.random.u8(..16) == 0 {
+                let has_rings = !self.world.network.rings.is_empty();
+                self.world.set_reach(if has_rings { Reach::Wire } else { scenario.reach });
             }
             idle = if self.act() { 0 } else { idle + 1 };
             self.world.step(self.world.now() + Duration::from_micros(2 << (idle / 4).min(11)));

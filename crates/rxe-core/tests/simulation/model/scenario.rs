@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use rxe_core::Mtu;
+use rxe_core::link::Reach;
 use rxe_core::qp::QpKind;
 
 use crate::rig::{Family, Faults};
@@ -24,6 +25,9 @@ pub struct Scenario {
     pub lag: Duration,
     /// How long a packet travels.
     pub delay: Duration,
+    /// What carries the packets at first, and whether rings come and go.
+    pub reach: Reach,
+    pub fickle: bool,
 }
 
 /// One connection.
@@ -70,6 +74,8 @@ impl Scenario {
             buffer,
             lag,
             delay: Duration::from_micros(10),
+            reach: Reach::Wire,
+            fickle: false,
         }
     }
 
@@ -116,6 +122,19 @@ impl Scenario {
             buffer: (stormy && one_in(3, random)).then(|| pick([16 << 10, 208 << 10], random)),
             lag: Duration::from_micros(pick([0, 0, 20, 500], random)),
             delay: Duration::from_micros(pick([10, 10, 300, 2000], random)),
+            reach: Reach::Wire,
+            fickle: false,
+        }
+    }
+
+    /// The same work through shared memory: all of it, or by turns with a wire that has its faults.
+    pub fn with_rings(self) -> Self {
+        let random = &mut Rng::with_seed(self.seed ^ 1 << 63);
+        let reach = Reach::Ring { capacity: pick([20 << 10, 128 << 10, 1 << 20], random) };
+        let faults = Faults::default();
+        match one_in(3, random) {
+            true => Self { reach, fickle: true, severed: false, ..self },
+            false => Self { reach, faults, partitions: 0, severed: false, buffer: None, ..self },
         }
     }
 
@@ -124,6 +143,7 @@ impl Scenario {
         Faults { busy: 0.0, ..self.faults } == Faults::default()
             && self.partitions == 0
             && self.buffer.is_none()
+            && !self.fickle
     }
 }
 

@@ -97,7 +97,15 @@ impl Host {
         while let Some(datagram) = self.socket.pop_front() {
             self.receive(datagram, now);
         }
-        self.shard.expire(now);
+        for (&(writer, reader), ring) in &mut network.rings {
+            if reader == self.address {
+                ring.read(&mut self.shard, now);
+            }
+            if writer == self.address {
+                ring.resume(&mut self.shard, now);
+            }
+        }
+        self.shard.expire(network, now);
         self.shard.transmit(network, now);
 
         self.manager.handle_timeout(now);
@@ -157,12 +165,18 @@ impl Host {
         first
     }
 
-    pub(super) fn next_turn(&self) -> Time {
-        if self.shard.is_ready() || !self.socket.is_empty() {
+    pub(super) fn next_turn(&self, network: &Network) -> Time {
+        let mut incoming = network.rings.iter().filter(|((_, reader), _)| *reader == self.address);
+        if self.shard.is_ready()
+            || !self.socket.is_empty()
+            || incoming.any(|(_, ring)| !ring.is_empty())
+        {
             return self.asleep_until;
         }
         let manager = self.manager.poll_timeout().unwrap_or(Time::NEVER);
-        self.shard.deadline().min(manager).max(self.asleep_until)
+        let outgoing = network.rings.iter().filter(|((writer, _), _)| *writer == self.address);
+        let resumes = outgoing.map(|(_, ring)| ring.resume_at());
+        resumes.fold(self.shard.deadline().min(manager), Time::min).max(self.asleep_until)
     }
 }
 

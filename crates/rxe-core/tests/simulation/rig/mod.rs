@@ -6,6 +6,7 @@ mod end;
 mod host;
 mod memory;
 mod network;
+mod rings;
 mod script;
 mod stream;
 
@@ -17,6 +18,7 @@ pub use end::{End, Log, PD, QKEY, Spec, attributes, request};
 pub use host::{Breed, Host, LARGE_BUFFER, SMALL_BUFFER};
 pub use memory::{Memory, REGION_ACCESS};
 pub use network::{Datagram, Faults, Network, Seen};
+pub use rings::{STALL, deliver_frame};
 use rxe_core::counters::Counter;
 use rxe_core::link::Route;
 use rxe_core::{Gid, Time};
@@ -86,8 +88,8 @@ impl World {
     /// Moves on to the next thing that happens, but not past `limit`, and gives every host a turn.
     /// Returns whether anything was left to happen.
     pub fn step(&mut self, limit: Time) -> bool {
-        let next =
-            self.hosts.iter().map(Host::next_turn).fold(self.network.next_arrival(), Time::min);
+        let turns = self.hosts.iter().map(|host| host.next_turn(&self.network));
+        let next = turns.fold(self.network.next_arrival(), Time::min);
         if next.min(limit) == Time::NEVER {
             return false;
         }

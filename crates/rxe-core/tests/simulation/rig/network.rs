@@ -10,6 +10,7 @@ use rxe_core::wire::{Headers, Operation, Packet};
 use rxe_core::{Gid, Time};
 
 use super::Bottleneck;
+use super::rings::Ring;
 
 const DELAY: Duration = Duration::from_micros(10);
 const SOURCE_PORT: u16 = 0xc000;
@@ -87,6 +88,8 @@ pub struct Network {
     pub longest_packet: usize,
     /// Every packet sent, once a test has put a list here.
     pub trace: Option<Vec<Seen>>,
+    /// By their writers and readers. Packets that have a ring take it.
+    pub rings: BTreeMap<(Gid, Gid), Ring>,
     doomed: Option<Filter>,
     travelling: BTreeMap<(Time, u64), Datagram>,
     launched: u64,
@@ -104,6 +107,7 @@ impl Network {
             partitions: Vec::new(),
             longest_packet: usize::MAX,
             trace: None,
+            rings: BTreeMap::new(),
             doomed: None,
             travelling: BTreeMap::new(),
             launched: 0,
@@ -174,6 +178,12 @@ impl Network {
         Duration::from_micros(self.random.u64(1..=most))
     }
 
+    fn ring(&mut self, flow: &Flow) -> Option<&mut Ring> {
+        let ring = self.rings.get_mut(&(flow.route.source, flow.route.destination))?;
+        ring.now = self.now;
+        Some(ring)
+    }
+
     fn chance(&mut self, probability: f64) -> bool {
         probability > 0.0 && self.random.f64() < probability
     }
@@ -195,6 +205,9 @@ impl Link for Network {
         len: usize,
         write: impl FnOnce(&mut [u8]) -> bool,
     ) -> Result<(), SendError> {
+        if let Some(ring) = self.ring(flow) {
+            return ring.send(flow, len, write);
+        }
         self.obstacle.map_or(Ok(()), Err)?;
         if len > self.longest_packet {
             return Err(SendError::TooLong { path_mtu: None });
@@ -212,6 +225,9 @@ impl Link for Network {
 
     /// Has each packet sealed as it is written, as a socket's link does.
     fn send_run(&mut self, flow: &Flow, run: &mut impl Run) {
+        if let Some(ring) = self.ring(flow) {
+            return ring.send_run(flow, run);
+        }
         let empty = Datagram { route: flow.route, bytes: Vec::new() };
         let icrc = Icrc::new(&Envelope::from(&empty.batch()), run.packet_len());
         for id in 0..run.packets() as u16 {
@@ -225,5 +241,9 @@ impl Link for Network {
                 return;
             }
         }
+    }
+
+    fn is_stopped(&mut self, flow: &Flow, now: Time) -> bool {
+        self.ring(flow).is_some_and(|ring| ring.is_stopped(flow, now))
     }
 }
