@@ -8,6 +8,7 @@
 //! |---|---|---|
 //! | [`Handover`] | A shard | Who must wake the steward. This alone keeps a promise |
 //! | [`Presence`] | A shard | What the application is doing there, and so whether a post may wait |
+//! | [`Vigil`] | A shard | Whether a pass reads the socket, or only the rings |
 //! | [`Steward`] | Its background thread | What to do, and then what to wait for |
 //! | [`Thrift`] | Its background thread | Whether to spin through the lulls of a stream |
 //! | [`Courtesy`] | A thread that polls | When to let others have the CPU |
@@ -25,6 +26,7 @@ mod steward;
 #[cfg(test)]
 mod tests;
 mod thrift;
+mod vigil;
 
 use std::time::Duration;
 
@@ -35,6 +37,7 @@ pub use presence::{Post, Presence, Seat, Stance};
 pub use spinner::Spinner;
 pub use steward::{Pass, Rest, Shift, Steward};
 pub use thrift::{Lull, Thrift};
+pub use vigil::Vigil;
 
 /// How often the steward looks in while anything is going on. It bounds how long a post, an ACK or
 /// a packet can wait for an application that has walked away.

@@ -241,16 +241,16 @@ impl Presence {
 
 /// A time that several threads note. At first it is long ago.
 #[derive(Default)]
-struct Moment(AtomicU64);
+pub(super) struct Moment(AtomicU64);
 
 impl Moment {
     #[inline]
-    fn get(&self) -> Time {
+    pub(super) fn get(&self) -> Time {
         Time(self.0.load(Relaxed))
     }
 
     #[inline]
-    fn set(&self, time: Time) {
+    pub(super) fn set(&self, time: Time) {
         self.0.store(time.0, Relaxed);
     }
 }

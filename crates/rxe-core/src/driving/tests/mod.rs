@@ -6,6 +6,7 @@ mod presence;
 mod spinner;
 mod steward;
 mod thrift;
+mod vigil;
 
 use std::time::Duration;
 
