@@ -3,8 +3,10 @@
 import re
 
 
-def test_the_core_and_the_c_layouts_hold_on_arm(target):
-    output = target.cargo("test", "-p", "rxe-core", "-p", "rxe-crc", "-p", "rxe-abi", "--tests")
+def test_the_core_the_rings_and_the_c_layouts_hold_on_arm(target):
+    crates = (f"--package=rxe-{name}" for name in ("core", "crc", "abi", "shm"))
+    output = target.cargo("test", *crates, "--tests")
     passed = re.findall(r"^test (\S+) .*\.\.\. ok$", output, re.M)
     assert any(name.endswith("types_are_laid_out_as_in_the_c_header") for name in passed)
     assert any(name.startswith("icrc::") for name in passed)
+    assert any(name.startswith("ring::frames_of_any_length_cross") for name in passed)
