@@ -19,7 +19,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         let messages = frames::<Message>(stream, MAX_MESSAGE_LEN);
         let refusals = messages.into_iter().filter_map(|message| match message {
             Message::Reply(_, outcome) => outcome.err(),
-            Message::Notice(_) => None,
+            Message::Notice(_) | Message::Local(..) => None,
         });
         for refusal in refusals.chain(admissions.into_iter().filter_map(Result::err)) {
             assert!(!refusal.to_string().contains(char::is_control), "not escaped: {refusal:?}");

@@ -22,10 +22,10 @@ mod sys;
 mod text;
 
 pub use address::Address;
-pub use client::{Client, ShardLease};
+pub use client::{Client, Introductions, ShardLease};
 pub use device::{DeviceId, DeviceInfo};
 pub use error::{Error, Refusal, describe_port_holders};
-pub use protocol::{DaemonInfo, Mode, Notice};
+pub use protocol::{DaemonInfo, LocalNews, Mode, Notice};
 pub use size::parse_size;
 pub use sys::spawn_thread;
 #[cfg(feature = "plane")]

@@ -10,8 +10,9 @@
 
 use bytes::{Buf, BytesMut};
 use rxe_core::cm::{Event, Id};
-use rxe_core::link::Route;
+use rxe_core::link::{Ends, Route};
 use rxe_core::{Gid, Slot};
+use rxe_shm::Side;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -20,7 +21,7 @@ use crate::{DeviceId, DeviceInfo, Error, Refusal, cm};
 
 /// Rises with any change to these messages or the statistics page that an older side cannot take.
 pub const VERSION: u32 = 1;
-/// Rises with each addition. Revision 1 added paths, and the annex of the statistics page.
+/// Rises with each addition. Revision 1 added paths, the annex of the statistics page, and rings.
 pub const REVISION: u32 = 1;
 /// The tag of a [`Request::Devices`] that really asks for [`Reply::Revision`]. A daemon of
 /// revision 0 lists its devices, where it would hang up on a request that it does not know.
@@ -86,6 +87,9 @@ pub enum Request {
     KeepAlive,
     OpenShardWithAnnex { device: DeviceId },
     Paths,
+    Share { device: DeviceId, slot: Slot },
+    Introduce { device: DeviceId, slot: Slot, ends: Ends },
+    Part { device: DeviceId, slot: Slot, ends: Ends },
 }
 
 /// What a request that succeeds returns.
@@ -110,6 +114,23 @@ pub enum Message {
     Reply(u64, Result<Reply, Refusal>),
     /// News that nobody asked for.
     Notice(Notice),
+    /// News for a shard that shares memory.
+    Local(DeviceId, Slot, LocalNews),
+}
+
+/// What a shard that shares memory is told of the others on its host.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum LocalNews {
+    /// The addresses at which others may be found from now on.
+    Addresses(Vec<Gid>),
+    /// One of the two has asked for rings. It comes with the descriptors of an `Offer`.
+    Met(Ends, Side),
+    /// There are no new rings to be had.
+    Refused(Ends),
+    /// The rings must be given up, and packets take the wire.
+    Parted(Ends),
+    /// The other shard has closed or died, and all its queue pairs with it.
+    Gone(Ends),
 }
 
 /// Something that a client should know.

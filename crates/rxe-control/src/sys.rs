@@ -85,6 +85,13 @@ pub(crate) fn peer_groups(socket: BorrowedFd) -> Vec<u32> {
     groups
 }
 
+/// Names the network namespace of `socket`.
+pub(crate) fn network_cookie(socket: BorrowedFd) -> Option<[u32; 2]> {
+    const SO_NETNS_COOKIE: libc::c_int = 71;
+    let mut cookie = [0; 2];
+    (socket_option(socket, SO_NETNS_COOKIE, &mut cookie) == Ok(2)).then_some(cookie)
+}
+
 fn socket_option(socket: BorrowedFd, option: libc::c_int, words: &mut [u32]) -> nix::Result<usize> {
     let (value, mut len) = (words.as_mut_ptr().cast(), size_of_val(words) as libc::socklen_t);
     // SAFETY: the kernel writes at most `len` bytes, and any bytes are valid words.

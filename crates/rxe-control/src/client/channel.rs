@@ -11,6 +11,7 @@ use bytes::BytesMut;
 use serde::de::DeserializeOwned;
 use socket2::Socket;
 
+use super::sharing::Audience;
 use crate::protocol::{
     self, Call, MAX_CALL_LEN, MAX_MESSAGE_LEN, Message, REVISION_TAG, Reply, Request,
 };
@@ -28,6 +29,7 @@ pub(super) struct Channel {
     calls: Mutex<Calls>,
     answered: Condvar,
     revision: Mutex<Option<u32>>,
+    pub(super) audience: Audience,
 }
 
 #[derive(Debug, Default)]
@@ -40,8 +42,8 @@ struct Calls {
 
 impl Channel {
     pub(super) fn new(socket: Socket) -> Self {
-        let (sending, calls, answered, revision) = Default::default();
-        Self { socket, sending, calls, answered, revision }
+        let (sending, calls, answered, revision, audience) = Default::default();
+        Self { socket, sending, calls, answered, revision, audience }
     }
 
     pub(super) fn call(&self, request: Request) -> Result<(Reply, Vec<OwnedFd>), Error> {
@@ -85,6 +87,16 @@ impl Channel {
             return Err(Refusal::limit(MAX_CALL_LEN, "bytes in a request").into());
         }
         self.write(&frame)
+    }
+
+    /// Sends a short request that wants no reply, if that takes no waiting. Says whether it did.
+    pub(super) fn try_tell(&self, request: Request) -> bool {
+        let frame = protocol::encode(&Call { tag: None, request });
+        // A local socket takes so few bytes whole or not at all.
+        let flags = libc::MSG_NOSIGNAL | libc::MSG_DONTWAIT;
+        self.sending
+            .try_lock()
+            .is_ok_and(|_turn| self.socket.send_with_flags(&frame, flags).is_ok())
     }
 
     pub(super) fn write(&self, mut bytes: &[u8]) -> Result<(), Error> {
@@ -138,6 +150,9 @@ impl Channel {
         while let Ok((message, descriptors)) = self.read_frame() {
             match message {
                 Message::Notice(notice) => on_notice(notice),
+                Message::Local(device, slot, news) => {
+                    self.audience.deliver((device, slot), news, descriptors);
+                }
                 Message::Reply(tag, reply) => {
                     if let Some(place) = self.calls().waiting.get_mut(&tag) {
                         *place = Some((reply, descriptors));

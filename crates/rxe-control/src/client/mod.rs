@@ -2,6 +2,7 @@
 
 mod channel;
 pub(crate) mod connect;
+mod sharing;
 
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use std::{mem, process};
 use rxe_core::{Gid, Slot};
 
 use self::channel::Channel;
+pub use self::sharing::Introductions;
 use crate::error::when_port_is_free;
 use crate::protocol::{Reply, Request};
 use crate::stats::StatsWriter;
@@ -101,6 +103,7 @@ impl Client {
 
     /// Gives a socket back, without waiting. Stop reading it and publish the last counters first.
     pub fn close_shard(&self, device: DeviceId, slot: Slot) {
+        _ = self.channel().map(|channel| channel.audience.remove((device, slot)));
         // If the daemon cannot be told, it has no use for the socket either.
         let _ = self.tell(Request::CloseShard { device, slot });
     }

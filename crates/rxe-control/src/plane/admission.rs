@@ -1,6 +1,7 @@
 //! Who may connect.
 
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixDatagram;
 use std::{fs, io};
 
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
@@ -17,6 +18,8 @@ pub(super) struct Peer {
     pub(super) name: String,
     /// Whether it runs as root or as our own user.
     pub(super) administrator: bool,
+    /// Whether it is known to be in our network namespace.
+    pub(super) in_our_network: bool,
 }
 
 impl Peer {
@@ -46,6 +49,18 @@ impl Plane {
         }
         let name = fs::read(format!("/proc/{pid}/comm")).unwrap_or_default();
         let name = String::from_utf8_lossy(name.strip_suffix(b"\n").unwrap_or(b"?")).into_owned();
-        Ok(Peer { pid, uid, name, administrator })
+        let in_our_network = self.mode == Mode::Embedded || is_in_our_network(socket, pid);
+        Ok(Peer { pid, uid, name, administrator, in_our_network })
+    }
+}
+
+/// A socket with a path can be reached from any network namespace. The end that is accepted belongs
+/// to that of the process which connected, but only Linux 5.14 and later will name it.
+fn is_in_our_network(socket: BorrowedFd<'_>, pid: u32) -> bool {
+    let ours = UnixDatagram::unbound().ok().and_then(|own| sys::network_cookie(own.as_fd()));
+    let link = |process: &str| fs::read_link(format!("/proc/{process}/ns/net")).ok();
+    match (ours, sys::network_cookie(socket)) {
+        (Some(ours), Some(theirs)) => ours == theirs,
+        _ => link("self").is_some_and(|ours| Some(ours) == link(&pid.to_string())),
     }
 }

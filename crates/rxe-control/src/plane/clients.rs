@@ -119,6 +119,11 @@ impl Outbox {
         self.backlog > PAUSE_BACKLOG
     }
 
+    /// Whether it can take descriptors that its client did not ask for, and not overflow.
+    pub(super) fn has_room_for_descriptors(&self) -> bool {
+        self.backlog < MAX_BACKLOG / 2
+    }
+
     /// Whether frames may have been lost, in which case the connection must end.
     pub(super) fn has_overflowed(&self) -> bool {
         self.overflowed
@@ -130,7 +135,10 @@ impl Outbox {
             let raw: Vec<_> = frame.descriptors.iter().map(AsRawFd::as_raw_fd).collect();
             let rights = (!raw.is_empty()).then_some(ControlMessage::ScmRights(&raw));
             let (data, flags) = ([IoSlice::new(&frame.bytes)], MsgFlags::MSG_NOSIGNAL);
-            let sent = sendmsg::<()>(socket.as_raw_fd(), &data, rights.as_slice(), flags, None)?;
+            let sent = sendmsg::<()>(socket.as_raw_fd(), &data, rights.as_slice(), flags, None);
+            // Stopped clients can leave too many descriptors in flight. That is no reason to hang up
+            // on this one: it gets the frame without them, as if its own table were full.
+            let sent = if sent == Err(nix::Error::ETOOMANYREFS) { 0 } else { sent? };
             frame.descriptors.clear();
             frame.bytes.advance(sent);
             if frame.bytes.is_empty() {

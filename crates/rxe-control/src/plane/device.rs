@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind};
 
+use rxe_core::Gid;
 use rxe_net::interface::{Interface, assign_gids};
 use rxe_net::steering::Group;
 
@@ -43,6 +44,15 @@ impl Device {
             socket_buffer: group.granted_buffer() as u32,
         };
         Ok(Self { info, shards: Shards::new(group), control })
+    }
+
+    /// The addresses at which it can be reached now.
+    pub(super) fn addresses(&self) -> impl Iterator<Item = Gid> {
+        self.info.gids.iter().flatten().copied().filter(|_| self.info.up)
+    }
+
+    pub(super) fn has_address(&self, address: Gid) -> bool {
+        self.addresses().any(|own| own == address)
     }
 
     /// Follows the interface, and returns the news for clients if there is any. The hardware

@@ -53,6 +53,7 @@ impl Plane {
         self.stranded.retain(|old| old.name != info.name && old.netdev != info.netdev);
         log(&info, "device added");
         self.clients.notify_all(Notice::DeviceAdded(info.clone()));
+        self.review_addresses();
         Ok(info)
     }
 
@@ -69,23 +70,28 @@ impl Plane {
         if let Some(device) = self.devices.remove(&id) {
             tracing::info!(device = %device.info.name, "device removed");
             self.clients.notify_all(Notice::DeviceRemoved(id));
+            self.review_addresses();
         }
     }
 
     /// Looks at the interfaces again.
     pub(super) fn follow_interfaces(&mut self) -> io::Result<()> {
         let interfaces = Interface::all()?;
-        let mut gone = Vec::new();
+        let (mut gone, mut changed) = (Vec::new(), false);
         for device in self.devices.values_mut() {
             let interface = interfaces.iter().find(|i| i.index == device.info.ifindex);
             match interface.map(|interface| device.update(interface)) {
                 Some(Some(notice)) => {
                     log(&device.info, "device changed");
                     self.clients.notify_all(notice);
+                    changed = true;
                 }
                 Some(None) => {}
                 None => gone.push(device.info.clone()),
             }
+        }
+        if changed {
+            self.review_addresses();
         }
         for info in gone {
             self.remove_device(info.id);

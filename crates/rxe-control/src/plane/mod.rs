@@ -13,11 +13,13 @@ mod device;
 mod devices;
 mod embedded;
 mod listener;
+mod pairs;
 mod private;
 mod report;
 mod run;
 mod service;
 mod shards;
+mod sharing;
 #[cfg(test)]
 mod tests;
 mod throttle;
@@ -32,6 +34,7 @@ use rxe_core::Time;
 pub(crate) use self::clients::ClientId;
 use self::clients::Clients;
 use self::device::Device;
+use self::pairs::Pairs;
 use self::throttle::Throttle;
 use crate::cm::Host;
 use crate::protocol::{Call, Message, REVISION, REVISION_TAG, Reply, Request};
@@ -49,6 +52,10 @@ pub const MAX_CLIENTS_PER_USER: usize = 2048;
 pub const MAX_SHARDS_PER_CLIENT: usize = 256;
 /// The most of a device's receive sockets that go to one user other than root and the daemon's.
 pub const MAX_SHARDS_PER_GUEST: usize = 512;
+/// The most shared memory that the rings of all clients may take. Further pairs use UDP.
+pub const MAX_RING_BYTES: usize = 1 << 30;
+/// The most pairs of rings that one connection may have. Each costs it a descriptor.
+pub const MAX_NEIGHBOURS_PER_CLIENT: usize = 256;
 /// The most unread bytes kept for a client. Past that it is disconnected.
 pub const MAX_BACKLOG: usize = 32 << 20;
 /// How long a private daemon stays with no clients.
@@ -64,6 +71,7 @@ struct Plane {
     /// Devices whose interfaces were deleted. They come back if the interfaces do.
     stranded: Vec<DeviceInfo>,
     clients: Clients,
+    pairs: Pairs,
     cm: Host,
     /// Limits the log lines that clients and peers can cause.
     log: Throttle,
@@ -81,6 +89,7 @@ impl Plane {
             next_device: DeviceId(0),
             stranded: Vec::new(),
             clients: Clients::default(),
+            pairs: Pairs::default(),
             // The standard library keys each of these from the system's random source.
             cm: Host::new(RandomState::new().hash_one(())),
             log: Throttle::default(),
@@ -141,7 +150,9 @@ impl Plane {
                 Ok(Reply::Shard(slot))
             }
             Request::CloseShard { device, slot } => {
-                self.device(device)?.shards.take_back(client, slot).map(done)
+                self.device(device)?.shards.take_back(client, slot)?;
+                self.review_pairs();
+                Ok(Reply::Done)
             }
             Request::Join { device, slot, group } => {
                 self.device(device)?.shards.join(client, slot, group).map(done)
@@ -156,6 +167,15 @@ impl Plane {
                 self.clients[client].keep_alive = self.mode == Mode::Private;
                 Ok(Reply::Done)
             }
+            Request::Share { device, slot } => self.share(client, device, slot).map(done),
+            Request::Introduce { device, slot, ends } => {
+                self.introduce(client, device, slot, ends);
+                Ok(Reply::Done)
+            }
+            Request::Part { device, slot, ends } => {
+                self.part(client, device, slot, ends);
+                Ok(Reply::Done)
+            }
         }
     }
 
@@ -164,6 +184,7 @@ impl Plane {
         for device in self.devices.values_mut() {
             device.shards.take_back_all(client);
         }
+        self.review_pairs();
         self.cm.remove_client(self.time(Instant::now()), client);
         self.clients.remove(client);
     }

@@ -31,6 +31,8 @@ pub(super) struct Shards {
 pub(super) struct Loan {
     pub(super) client: ClientId,
     pub(super) page: StatsReader,
+    /// Whether other shards may meet it through shared memory.
+    pub(super) shares: bool,
     uid: u32,
     /// How many times each multicast group has been joined.
     joined: BTreeMap<Gid, u64>,
@@ -63,7 +65,8 @@ impl Shards {
         });
         match copies {
             Ok(copies) => {
-                self.lent.insert(slot, Loan { client, page, uid, joined: BTreeMap::new() });
+                let joined = BTreeMap::new();
+                self.lent.insert(slot, Loan { client, page, shares: false, uid, joined });
                 Ok((slot, copies))
             }
             Err(error) => {
@@ -162,6 +165,10 @@ impl Shards {
         }
         joined.remove(&group);
         self.group.leave(slot, group).map_err(Refusal::system("leave the multicast group"))
+    }
+
+    pub(super) fn loan(&mut self, client: ClientId, slot: Slot) -> Result<&mut Loan, Refusal> {
+        loan(&mut self.lent, client, slot)
     }
 
     pub(super) fn loans_to(&self, client: ClientId) -> impl Iterator<Item = (Slot, &Loan)> {
