@@ -22,6 +22,8 @@ pub struct Settings {
     pub segmentation: bool,
     /// Whether to use what two rxe ends add to RoCEv2.
     pub extensions: bool,
+    /// Whether packets for programs on this host may go through shared memory.
+    pub shared_memory: bool,
     /// Damage to do to outgoing packets.
     pub faults: Option<Faults>,
     /// Where to record packets.
@@ -36,6 +38,9 @@ pub enum SettingsError {
     /// A switch is neither on nor off.
     #[error("{0}: expected `on` or `off`, not {1:?}")]
     Switch(&'static str, String),
+    /// The carrier is not one that can be chosen.
+    #[error("{name}: expected `auto` or `udp`, not {0:?}", name = Settings::CARRIER_VARIABLE)]
+    Carrier(String),
     /// The faults cannot be parsed.
     #[error("{name}: {0}", name = Settings::FAULT_VARIABLE)]
     Faults(FaultsError),
@@ -49,6 +54,8 @@ impl Settings {
     pub const SEGMENTATION_VARIABLE: &str = "RXE_SEGMENTATION";
     /// `off` turns [`Settings::extensions`] off.
     pub const EXTENSIONS_VARIABLE: &str = "RXE_EXTENSIONS";
+    /// `udp` turns [`Settings::shared_memory`] off.
+    pub const CARRIER_VARIABLE: &str = "RXE_CARRIER";
     /// Holds [`Faults`] as text.
     pub const FAULT_VARIABLE: &str = "RXE_FAULT";
     /// Names a [`Capture`] to append to.
@@ -62,6 +69,7 @@ impl Settings {
             send_buffer: 4 << 20,
             segmentation: true,
             extensions: true,
+            shared_memory: true,
             faults: None,
             capture: None,
             source_ports: SOURCE_PORTS,
@@ -72,6 +80,11 @@ impl Settings {
     /// Saves descriptors for a data path that sends only to QP 1, and so to one slot of each peer.
     pub fn for_one_slot(self) -> Self {
         Self { source_ports: 1, ..self }
+    }
+
+    /// Whether to use shared memory. Faults and captures are of the wire, and so call for it.
+    pub fn shares_memory(&self) -> bool {
+        self.shared_memory && self.faults.is_none() && self.capture.is_none()
     }
 
     /// Applies those of the environment variables that are set and not empty.
@@ -86,6 +99,13 @@ impl Settings {
                 "on" | "1" => true,
                 "off" | "0" => false,
                 other => return Err(SettingsError::Switch(name, other.to_owned())),
+            };
+        }
+        if let Some(carrier) = variable(Self::CARRIER_VARIABLE) {
+            self.shared_memory = match &*carrier.to_string_lossy() {
+                "auto" => true,
+                "udp" => false,
+                other => return Err(SettingsError::Carrier(other.to_owned())),
             };
         }
         if let Some(faults) = variable(Self::FAULT_VARIABLE) {

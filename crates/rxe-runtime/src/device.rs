@@ -125,8 +125,13 @@ impl Device {
         }
         let lease = self.engine.client().open_shard(self.id)?;
         let (slot, info) = (lease.slot, lock(&self.info).clone());
-        let background = Background::start(lease, &info, &self.settings, self.engine.birth)
-            .inspect_err(|_| self.engine.client().close_shard(self.id, slot))?;
+        let client = self.engine.client();
+        let sharing = self.settings.shares_memory().then(|| client.sharing(self.id, slot));
+        let background = (sharing.unwrap_or(Ok(None)).map_err(Error::from))
+            .and_then(|sharing| {
+                Background::start(lease, sharing, &info, &self.settings, self.engine.birth)
+            })
+            .inspect_err(|_| client.close_shard(self.id, slot))?;
 
         let tables = lock(&self.tables);
         let driver = self.shards[index].get_or_init(|| background).driver();

@@ -14,11 +14,21 @@ use crate::{Context, Error, cm, lock};
 /// Where a client's notices go.
 type OnNotice = Box<dyn FnMut(Notice) + Send>;
 
+/// What takes the place of the environment's settings.
+#[derive(Clone, Debug, Default)]
+pub struct Overrides {
+    /// Damage to do to outgoing packets.
+    pub faults: Option<Faults>,
+    /// Where to record packets.
+    pub capture: Option<Capture>,
+    /// Whether to send UDP even to programs on this host.
+    pub udp_only: bool,
+}
+
 /// A connection to a control plane. It lasts as long as anything that was opened through it.
 pub struct Engine {
     client: Client,
-    faults: Option<Faults>,
-    pub(crate) capture: Option<Capture>,
+    pub(crate) overrides: Overrides,
     devices: Mutex<Vec<Weak<Device>>>,
     gone: AtomicBool,
     pub(crate) cm: cm::Table,
@@ -36,7 +46,7 @@ impl Engine {
         if let Some(engine) = existing.filter(usable) {
             return Ok(engine);
         }
-        let engine = Self::new(connect, None, None)?;
+        let engine = Self::new(connect, Overrides::default())?;
         // Engines are dropped only once the registry is unlocked.
         let mut registry = process::registry();
         let rival = registry.shared.upgrade();
@@ -47,11 +57,10 @@ impl Engine {
         Ok(rival.filter(usable).unwrap_or(engine))
     }
 
-    /// An engine of its own. `faults` and `capture` take the place of the environment's.
+    /// An engine of its own.
     pub fn new(
         connect: impl FnOnce(OnNotice) -> Result<Client, rxe_control::Error>,
-        faults: Option<Faults>,
-        capture: Option<Capture>,
+        overrides: Overrides,
     ) -> Result<Arc<Self>, Error> {
         // Before the engine exists no device is open, so no notice matters.
         let this = Arc::new(OnceLock::<Weak<Self>>::new());
@@ -63,8 +72,7 @@ impl Engine {
         }))?;
         let engine = Arc::new(Self {
             client,
-            faults,
-            capture,
+            overrides,
             devices: Mutex::default(),
             gone: AtomicBool::new(false),
             cm: cm::Table::default(),
@@ -100,8 +108,10 @@ impl Engine {
             || self.devices()?.into_iter().find(|info| info.id == id).ok_or(Error::DeviceLost);
         let info = describe()?;
         let mut settings = Settings::new(info.ifindex, info.udp_port).with_environment()?;
-        settings.faults = self.faults.or(settings.faults);
-        settings.capture = self.capture.clone().or(settings.capture);
+        let Overrides { faults, capture, udp_only } = self.overrides.clone();
+        (settings.faults, settings.capture) =
+            (faults.or(settings.faults), capture.or(settings.capture));
+        settings.shared_memory &= !udp_only;
         let device = Arc::new(Device::new(Arc::clone(self), info.clone(), settings));
         {
             let mut devices = lock(&self.devices);

@@ -21,7 +21,7 @@ mod sys;
 
 pub use device::{MAX_KEYS, MAX_SHARDS, next_thread_shard};
 pub use driver::{Doze, MAX_SOCKETS, Wait, now};
-pub use engine::Engine;
+pub use engine::{Engine, Overrides};
 pub use error::Error;
 pub use events::EventQueue;
 pub use objects::*;

@@ -5,7 +5,7 @@
 //! it inherited, and gets an error from it. It can open devices of its own.
 
 use std::cell::Cell;
-use std::os::fd::RawFd;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Mutex, MutexGuard, Weak};
@@ -20,7 +20,7 @@ pub(crate) struct Registry {
     pub(crate) shared: Weak<Engine>,
     pub(crate) engines: Vec<Weak<Engine>>,
     pub(crate) drivers: Vec<Weak<Driver>>,
-    /// Receive sockets. They are listed only while they are open.
+    /// Receive sockets and bells. They are listed only while they are open.
     pub(crate) sockets: Vec<RawFd>,
 }
 
@@ -47,6 +47,28 @@ pub(crate) fn registry() -> MutexGuard<'static, Registry> {
     registry.engines.retain(|engine| engine.strong_count() > 0);
     registry.drivers.retain(|driver| driver.strong_count() > 0);
     registry
+}
+
+/// A descriptor that a forked child closes.
+pub(crate) struct Unshared(OwnedFd);
+
+impl Unshared {
+    pub(crate) fn new(descriptor: OwnedFd) -> Self {
+        registry().sockets.push(descriptor.as_raw_fd());
+        Self(descriptor)
+    }
+}
+
+impl AsFd for Unshared {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl Drop for Unshared {
+    fn drop(&mut self) {
+        registry().sockets.retain(|&fd| fd != self.0.as_raw_fd());
+    }
 }
 
 /// Tells the process that made an object from one that inherited it, with no system call.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rxe_control::{Address, Client, Escaped, Mode};
 use rxe_net::{Capture, Faults};
-use rxe_runtime::Engine;
+use rxe_runtime::{Engine, Overrides};
 
 use crate::{Device, DeviceInfo, Error, ErrorKind, Result};
 
@@ -26,6 +26,7 @@ pub struct DeviceOptions {
     name: Option<String>,
     netdev: Option<String>,
     embedded: bool,
+    udp_only: bool,
     faults: Option<String>,
     capture: Option<PathBuf>,
 }
@@ -46,6 +47,13 @@ impl DeviceOptions {
     /// only its own queue pairs, which suits tests that run in parallel.
     pub fn embedded(self) -> Self {
         Self { embedded: true, ..self }
+    }
+
+    /// Sends UDP even to queue pairs on this host, which shared memory would reach sooner.
+    ///
+    /// With no daemon running this implies [`embedded`](Self::embedded).
+    pub fn udp_only(self) -> Self {
+        Self { udp_only: true, ..self }
     }
 
     /// Damages the packets that the device sends, as in
@@ -103,8 +111,9 @@ impl DeviceOptions {
                 true => Client::embedded(self.netdev.as_deref(), on_notice),
                 false => Client::connect(on_notice),
             };
-            if self.embedded || faults.is_some() || capture.is_some() {
-                Engine::new(connect, faults, capture.clone())
+            if self.embedded || self.udp_only || faults.is_some() || capture.is_some() {
+                let (capture, udp_only) = (capture.clone(), self.udp_only);
+                Engine::new(connect, Overrides { faults, capture, udp_only })
             } else {
                 Engine::shared(connect)
             }

@@ -63,7 +63,7 @@ impl Table {
         // An embedded control plane reads the environment itself.
         let embedded = engine.client().daemon().mode == Mode::Embedded;
         let ambient = Settings::new(0, 0).with_environment()?.capture.filter(|_| !embedded);
-        if self.capture.get_or_init(|| engine.capture.clone().or(ambient)).is_some() {
+        if self.capture.get_or_init(|| engine.overrides.capture.clone().or(ambient)).is_some() {
             engine.client().tell(protocol::Request::Cm(Request::Mirror))?;
         }
         Ok(())

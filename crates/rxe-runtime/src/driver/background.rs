@@ -1,6 +1,6 @@
 //! The thread that drives a shard when the application does not.
 
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd};
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -10,14 +10,17 @@ use std::time::Duration;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
-use rxe_control::{DeviceInfo, ShardLease};
-use rxe_core::driving::{Lull, NAP, Rest, Shift, Stance, Steward, TICK, Thrift, Watch};
+use rxe_control::{DeviceInfo, Introductions, ShardLease};
+use rxe_core::driving::{Lull, NAP, Rest, Shift, Stance, Steward, TICK, Thrift, Vigil, Watch};
 use rxe_core::shard::{Shard, ShardConfig};
 use rxe_net::{DataPath, Settings};
+use rxe_shm::Neighbours;
 
 use super::owned::Owned;
+use super::wire::Wire;
 use super::{Driver, now};
-use crate::process::{self, Birth};
+use crate::process::{self, Birth, Unshared};
+use crate::sys::scheduling::Alarm;
 use crate::{Error, device, sys};
 
 /// A running shard. Dropping it stops the thread.
@@ -29,12 +32,13 @@ pub(crate) struct Background {
 impl Background {
     pub(crate) fn start(
         lease: ShardLease,
+        sharing: Option<Introductions>,
         device: &DeviceInfo,
         settings: &Settings,
         birth: Birth,
     ) -> Result<Self, Error> {
         let failed = Error::io("set up a receive socket");
-        let socket = Watched::new(lease.socket.try_clone().map_err(&failed)?);
+        let socket = Unshared::new(lease.socket.try_clone().map_err(&failed)?);
         let path = DataPath::new(lease.socket, settings).map_err(&failed)?;
         let kick = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)
             .map_err(|error| failed(error.into()))?;
@@ -43,6 +47,14 @@ impl Background {
             TimerFlags::TFD_CLOEXEC | TimerFlags::TFD_NONBLOCK,
         )
         .map_err(|error| failed(error.into()))?;
+        // Rings are only for speed, so a shard that cannot have them does without.
+        let (rings, bells) = (sharing.clone())
+            .and_then(|sharing| Neighbours::new(Box::new(sharing)).ok())
+            .and_then(|rings| Some((rings.as_fd().try_clone_to_owned().ok()?, rings)))
+            .map(|(bells, rings)| (rings, Unshared::new(bells)))
+            .unzip();
+        let (sharing, vigil) = (sharing.filter(|_| rings.is_some()), Arc::<Vigil>::default());
+        let wire = Wire::new(path, rings, Arc::clone(&vigil));
         let shard = Shard::new(ShardConfig {
             slot: lease.slot,
             port_mtu: device.mtu(),
@@ -54,12 +66,15 @@ impl Background {
             slot: lease.slot,
             stats: Arc::new(lease.stats),
             doorbell: Arc::clone(shard.doorbell()),
-            owned: Mutex::new(Owned::new(shard, path, Thrift::new(device.socket_buffer as usize))),
+            owned: Mutex::new(Owned::new(shard, wire, Thrift::new(device.socket_buffer as usize))),
             blocked: Default::default(),
             handover: Default::default(),
             presence: Default::default(),
+            vigil,
+            answered: Alarm::new(),
             kick,
-            socket: socket.0.as_raw_fd().into(),
+            socket: socket.as_fd().as_raw_fd().into(),
+            bells: bells.as_ref().map_or(-1, |bells| bells.as_fd().as_raw_fd()).into(),
             stopping: Default::default(),
             birth,
         });
@@ -68,16 +83,24 @@ impl Background {
         let shared = Arc::clone(&driver);
         let thread = rxe_control::spawn_thread("rxe-shard", move || {
             sys::scheduling::prefer_short_slices();
-            let (mut socket, mut ticker) = (Some(socket), Ticker { timer, running: false });
+            let (mut watched, mut ticker) =
+                (Some(Watched { socket, bells }), Ticker { timer, running: false });
             // Should the engine ever panic, the application gets flushed work and not a hang.
-            if panic::catch_unwind(AssertUnwindSafe(|| shared.serve(&mut socket, &mut ticker)))
+            if panic::catch_unwind(AssertUnwindSafe(|| shared.serve(&mut watched, &mut ticker)))
                 .is_err()
             {
                 shared.lose();
-                shared.serve(&mut socket, &mut ticker);
+                shared.serve(&mut watched, &mut ticker);
             }
         });
-        Ok(Self { driver, thread: Some(thread.map_err(Error::io("start a thread"))?) })
+        let hearer = Arc::downgrade(&driver);
+        let started = Self { driver, thread: Some(thread.map_err(Error::io("start a thread"))?) };
+        if let Some(sharing) = sharing {
+            sharing.begin(move |news, descriptors| {
+                hearer.upgrade().inspect(|driver| driver.hear(news, descriptors));
+            })?;
+        }
+        Ok(started)
     }
 
     #[inline]
@@ -91,7 +114,7 @@ impl Drop for Background {
         if self.driver.birth.check().is_err() {
             return std::mem::forget(self.thread.take());
         }
-        self.driver.socket.store(-1, SeqCst);
+        self.driver.withdraw();
         self.driver.stopping.store(true, SeqCst);
         self.driver.kick();
         _ = self.thread.take().map(JoinHandle::join);
@@ -100,20 +123,10 @@ impl Drop for Background {
     }
 }
 
-/// The thread's own descriptor for the socket, which it can wait on without owning the shard.
-struct Watched(OwnedFd);
-
-impl Watched {
-    fn new(socket: OwnedFd) -> Self {
-        process::registry().sockets.push(socket.as_raw_fd());
-        Self(socket)
-    }
-}
-
-impl Drop for Watched {
-    fn drop(&mut self) {
-        process::registry().sockets.retain(|&fd| fd != self.0.as_raw_fd());
-    }
+/// The thread's own descriptors, which it can wait on without owning the shard.
+struct Watched {
+    socket: Unshared,
+    bells: Option<Unshared>,
 }
 
 /// The tick. A timeout on every wait would cost each one two reprogrammings of the CPU's timer.
@@ -136,20 +149,27 @@ impl Ticker {
 }
 
 impl Driver {
-    fn serve(&self, socket: &mut Option<Watched>, ticker: &mut Ticker) {
+    fn serve(&self, watched: &mut Option<Watched>, ticker: &mut Ticker) {
         let mut steward = Steward::default();
         while !self.stopping.load(SeqCst) {
             if self.socket.load(SeqCst) < 0 {
-                *socket = None;
+                *watched = None;
             }
             let Rest { watch, timeout } = self.look_in(&mut steward);
             ticker.run(watch != Watch::Asleep);
             let (kick, tick) = (self.kick.as_fd(), ticker.timer.as_fd());
-            let socket = socket.as_ref().filter(|_| watch != Watch::Standby);
-            let sources = [kick, tick, socket.map_or(kick, |socket| socket.0.as_fd())];
-            let mut sources = sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+            let (attends, keeps_vigil) = (watch != Watch::Standby, self.vigil.take_over(now()));
+            let socket = watched.as_ref().map(|own| &own.socket).filter(|_| attends || keeps_vigil);
+            let bells = watched.as_ref().and_then(|own| own.bells.as_ref());
+            let bells = bells.filter(|_| attends && self.vigil.has_rings());
+            let [socket_fd, bells] = [socket, bells].map(|own| own.map_or(kick, AsFd::as_fd));
+            let mut sources =
+                [kick, tick, socket_fd, bells].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
             // Whatever ended the wait, the next look finds out what there is to do.
             _ = ppoll(&mut sources, timeout.map(Into::into), None);
+            if socket.is_some() {
+                self.vigil.hand_back(now(), sources[2].any() == Some(true));
+            }
             for counter in sources[..2].iter().filter(|source| source.any() == Some(true)) {
                 _ = nix::unistd::read(counter, &mut [0; 8]);
             }
@@ -166,13 +186,14 @@ impl Driver {
         self.handover.rest(Watch::Attentive, &self.doorbell);
         self.work(&mut shift);
 
-        let (owned, now) = (self.lock_in_turn(), now());
+        let (mut owned, now) = (self.lock_in_turn(), now());
         let (stance, quiet) = (self.presence.stance(now), now - owned.last_work);
         let rest = steward.rest(shift, stance, quiet, owned.deadline(now), now);
         let watch = self.handover.rest(rest.watch, &self.doorbell);
+        let frames_wait = watch != Watch::Standby && !owned.wire.may_sleep();
         drop(owned);
         // A poster that found the shard taken has left its work to this thread.
-        match watch != Watch::Standby && self.doorbell.is_rung() {
+        match frames_wait || watch != Watch::Standby && self.doorbell.is_rung() {
             true => Rest { watch, timeout: Some(Duration::ZERO) },
             false => Rest { watch, ..rest },
         }

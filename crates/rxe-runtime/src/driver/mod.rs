@@ -7,8 +7,10 @@
 mod background;
 mod owned;
 mod polling;
+mod sharing;
 mod showcase;
 mod waiting;
+mod wire;
 
 use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -20,18 +22,20 @@ use std::time::{Duration, Instant};
 use nix::sys::eventfd::EventFd;
 use nix::time::ClockId;
 use rxe_control::stats::StatsWriter;
-use rxe_core::driving::{Handover, Pass, Post, Presence, Watch};
+use rxe_core::driving::{Handover, Pass, Post, Presence, Vigil, Watch};
 use rxe_core::queue::Doorbell;
 use rxe_core::shard::Shard;
 use rxe_core::{Slot, Time};
 
 pub(crate) use self::background::Background;
-use self::owned::{Owned, Wire};
+use self::owned::Owned;
 pub(crate) use self::polling::{end_naps, poll_in_vain, polled_with_success, thread_bit};
 pub(crate) use self::waiting::waiting_threads;
 pub use self::waiting::{Doze, MAX_SOCKETS, Wait};
+use self::wire::{MAX_READS, Wire};
 use crate::process::Birth;
 use crate::sys::cancellation::add_to_counter;
+use crate::sys::scheduling::Alarm;
 use crate::{Error, Uncancellable, lock};
 
 /// The time on `CLOCK_MONOTONIC`, which is the clock of completion timestamps.
@@ -50,11 +54,16 @@ pub(crate) struct Driver {
     doorbell: Arc<Doorbell>,
     handover: Handover,
     presence: Presence,
+    vigil: Arc<Vigil>,
+    /// Rung when the daemon has said something about rings.
+    answered: Alarm,
     /// Wakes the background thread.
     kick: EventFd,
     /// The number of the descriptor that shows when packets wait, or -1 once the device is lost.
     /// It is only ever polled, so a thread that is late to notice does no harm.
     socket: AtomicI32,
+    /// The same for the descriptor that shows when a neighbour has rung.
+    bells: AtomicI32,
     stopping: AtomicBool,
     birth: Birth,
 }
@@ -123,11 +132,10 @@ impl Driver {
 
     /// Handles the packets that have arrived by now.
     pub(crate) fn drain(&self) -> Result<(), Error> {
-        // Enough for the largest socket buffer; a flood must not keep the caller for ever.
-        const MAX_PASSES: usize = 4096;
         self.birth.check()?;
-        for _ in 0..MAX_PASSES {
+        for _ in 0..MAX_READS {
             let (mut owned, now) = (self.lock(), now());
+            self.vigil.alert();
             let pass = owned.run(now);
             self.leave(owned, pass, now);
             if !pass.received {
@@ -139,12 +147,18 @@ impl Driver {
 
     /// Flushes every queue pair and closes the sockets. Work posted later is still flushed.
     pub(crate) fn lose(&self) {
-        self.socket.store(-1, SeqCst);
+        self.withdraw();
         _ = self.with(|shard, wire| {
             shard.abort_all(now());
             wire.close();
         });
         self.kick();
+    }
+
+    /// Keeps threads from waiting on its descriptors.
+    fn withdraw(&self) {
+        self.socket.store(-1, SeqCst);
+        self.bells.store(-1, SeqCst);
     }
 
     /// Sends what is waiting, as the process is about to exit.

@@ -1,6 +1,5 @@
 //! What the owner of a shard has, and one pass over it: receive, expire, transmit.
 
-use std::os::fd::{AsFd, AsRawFd};
 use std::thread;
 use std::time::Duration;
 
@@ -8,13 +7,11 @@ use rxe_control::stats::StatsWriter;
 use rxe_core::Time;
 use rxe_core::counters::Counter;
 use rxe_core::driving::{Lull, Pass, Thrift};
-use rxe_core::link::{Batch, Flow, Link, Run, SendError};
 use rxe_core::shard::Shard;
-use rxe_net::DataPath;
 
 use super::now;
 use super::showcase::Showcase;
-use crate::process;
+use super::wire::Wire;
 
 /// Timers wait until the socket is empty, but not for more than this many passes.
 const MAX_PASSES_UNTIMED: u32 = 256;
@@ -34,32 +31,23 @@ pub(super) struct Owned {
 }
 
 impl Owned {
-    pub(super) fn new(shard: Shard, path: DataPath, thrift: Thrift) -> Self {
-        process::registry().sockets.push(path.as_fd().as_raw_fd());
-        Self {
-            shard,
-            wire: Wire(Some(path)),
-            last_work: now(),
-            thrift,
-            showcase: Showcase::new(),
-            passes_untimed: 0,
-            unpublished: 0,
-        }
+    pub(super) fn new(shard: Shard, wire: Wire, thrift: Thrift) -> Self {
+        let (showcase, last_work) = (Showcase::new(), now());
+        Self { shard, wire, last_work, showcase, thrift, passes_untimed: 0, unpublished: 0 }
     }
 
     /// Receives, expires and transmits. The caller runs another pass soon if there is more.
     #[inline]
     pub(super) fn run(&mut self, now: Time) -> Pass {
-        let (shard, mut served) = (&mut self.shard, false);
-        let handle = |batch: Batch<'_>| served |= shard.receive(batch, now);
-        let received = self.wire.0.as_mut().is_some_and(|path| path.receive(handle) > 0);
-        // A packet may have arrived after the clock was read, and no round trip may seem too short.
-        let now = if received { super::now() } else { now };
+        let Pass { received, served, more, .. } = self.wire.receive(&mut self.shard, now);
+        // A packet may have arrived after the clock was read, and no round trip on the wire may seem
+        // too short.
+        let now = if received && self.wire.is_on_the_wire() { super::now() } else { now };
         // An acknowledgement that waits in the socket is not a silence.
         self.passes_untimed += 1;
         if !received || self.passes_untimed >= MAX_PASSES_UNTIMED {
             self.passes_untimed = 0;
-            shard.expire(&mut self.wire, now);
+            self.shard.expire(&mut self.wire, now);
         }
         let sent = self.transmit(now);
         // The next pass will fill up the last batch.
@@ -69,7 +57,7 @@ impl Owned {
         if received {
             self.last_work = now;
         }
-        Pass { received, served, worked: received || sent.worked, ..sent }
+        Pass { received, served, worked: received || sent.worked, more: more || sent.more }
     }
 
     /// Only transmits.
@@ -83,7 +71,8 @@ impl Owned {
     #[inline]
     fn transmit(&mut self, now: Time) -> Pass {
         let worked = self.shard.is_ready();
-        let more = worked && self.shard.transmit(&mut self.wire, now);
+        // Whoever sleeps must look again, to wait for room in a ring that has just filled.
+        let more = (worked && self.shard.transmit(&mut self.wire, now)) | self.wire.publish();
         if worked {
             self.last_work = now;
         }
@@ -100,14 +89,13 @@ impl Owned {
 
     /// When the next pass is due even if nothing arrives.
     pub(super) fn deadline(&self, now: Time) -> Time {
-        let deadline = self.shard.deadline().min(self.showcase.deadline());
-        deadline.min(self.wire.deadline(now).unwrap_or(Time::NEVER))
+        self.shard.deadline().min(self.showcase.deadline()).min(self.wire.deadline(now))
     }
 
     /// Waits a little for the packets that a full socket or an injected delay holds up.
     pub(super) fn linger(&mut self) {
         let end = now() + LINGER;
-        while let Some(due) = self.wire.deadline(now()).filter(|&due| due < end) {
+        while let Some(due) = self.wire.flush_deadline(now()).filter(|&due| due < end) {
             thread::sleep(due - now());
             self.wire.flush(now());
         }
@@ -125,54 +113,8 @@ impl Owned {
             return;
         }
         self.unpublished = 0;
-        let Some(path) = &self.wire.0 else { return };
-        let mut counters = self.shard.counters().clone();
-        path.counters().into_iter().for_each(|(counter, total)| counters.add(counter, total));
-        page.publish(&counters);
-    }
-}
-
-/// A shard's data path, until its device is lost. After that, packets go nowhere.
-pub(crate) struct Wire(Option<DataPath>);
-
-impl Wire {
-    #[inline]
-    fn flush(&mut self, now: Time) -> bool {
-        self.0.as_mut().is_some_and(|path| path.flush(now))
-    }
-
-    pub(super) fn close(&mut self) {
-        if let Some(path) = self.0.take() {
-            process::registry().sockets.retain(|&fd| fd != path.as_fd().as_raw_fd());
-        }
-    }
-
-    fn deadline(&self, now: Time) -> Option<Time> {
-        self.0.as_ref()?.deadline(now)
-    }
-}
-
-impl Drop for Wire {
-    fn drop(&mut self) {
-        self.close();
-    }
-}
-
-impl Link for Wire {
-    #[inline]
-    fn send(
-        &mut self,
-        flow: &Flow,
-        len: usize,
-        write: impl FnOnce(&mut [u8]) -> bool,
-    ) -> Result<(), SendError> {
-        self.0.as_mut().map_or(Ok(()), |path| path.link().send(flow, len, write))
-    }
-
-    #[inline]
-    fn send_run(&mut self, flow: &Flow, run: &mut impl Run) {
-        if let Some(path) = &mut self.0 {
-            path.link().send_run(flow, run);
+        if let Some(counters) = &self.wire.counters(&self.shard) {
+            page.publish(counters);
         }
     }
 }

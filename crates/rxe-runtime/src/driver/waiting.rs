@@ -13,12 +13,14 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use rxe_core::Time;
-use rxe_core::driving::{IDLE, NAP, Seat, Spinner};
+use rxe_core::driving::{IDLE, NAP, Seat, Spinner, Watch};
 
 use super::{Driver, now};
 
 /// The most shards that one thread's wait drives. Further ones are left to their own threads.
-pub const MAX_SOCKETS: usize = 8;
+const MAX_DUTIES: usize = 8;
+/// The most descriptors that it watches for them: each one's socket, and its neighbours' bells.
+pub const MAX_SOCKETS: usize = 2 * MAX_DUTIES;
 
 static WAITING_THREADS: AtomicUsize = AtomicUsize::new(0);
 
@@ -30,7 +32,7 @@ thread_local! {
 }
 
 struct Roster {
-    duties: [Duty; MAX_SOCKETS],
+    duties: [Duty; MAX_DUTIES],
     spinner: Spinner,
 }
 
@@ -147,7 +149,8 @@ impl Wait {
             let (mut sockets, mut wake_at) = ([-1; MAX_SOCKETS], Time::NEVER);
             let mut now = now();
             let began = self.awake_since.unwrap_or(now);
-            for (duty, socket) in duties.iter_mut().zip(&mut sockets) {
+            let woken = self.passes > 1 && self.awake_since.is_none();
+            for (duty, sockets) in duties.iter_mut().zip(sockets.as_chunks_mut().0) {
                 let Some(driver) = duty.seat.and_then(|_| duty.driver()) else {
                     duty.seat = None;
                     continue;
@@ -157,9 +160,8 @@ impl Wait {
                     driver.hand_back(now);
                     continue;
                 }
-                let due = driver.attend(now, spinner).inspect(|_| {
-                    *socket = driver.socket.load(SeqCst);
-                });
+                let due =
+                    driver.attend(now, woken, spinner).inspect(|_| *sockets = driver.sockets());
                 // An owner that this thread has preempted must get to empty the socket.
                 wake_at = wake_at.min(due.unwrap_or(now + NAP)).min(duty.until);
                 now = super::now();
@@ -188,18 +190,34 @@ impl Wait {
 
 impl Driver {
     /// Runs a pass, unless the shard is taken, and returns when the next is due.
-    fn attend(&self, now: Time, spinner: &mut Spinner) -> Option<Time> {
+    fn attend(&self, now: Time, woken: bool, spinner: &mut Spinner) -> Option<Time> {
         let mut owned = self.try_lock(now)?;
+        if woken {
+            owned.wire.woken();
+        }
         let (pass, deadline) = (owned.run(now), owned.deadline(now));
         owned.publish(&self.stats, pass);
-        drop(owned);
-        if pass.worked && self.handover.rouse() {
-            self.kick();
-        }
         if pass.received {
             spinner.heard(now);
         }
-        Some(if pass.more || self.doorbell.is_rung() { now } else { deadline })
+        // Asking to be woken costs both ends a system call, so only a thread that will sleep does.
+        // One that has just taken frames may have what it waits for, and else comes round again.
+        let again = self.vigil.has_rings() && (pass.received || spinner.spins(now));
+        let frames_wait = !again && !owned.wire.may_sleep();
+        drop(owned);
+        // The wait may end before it takes them, and their bell is no longer heard.
+        if pass.worked && self.handover.rouse()
+            || frames_wait && self.handover.watch() != Watch::Standby
+        {
+            self.kick();
+        }
+        let more = again || frames_wait || pass.more || self.doorbell.is_rung();
+        Some(if more { now } else { deadline })
+    }
+
+    fn sockets(&self) -> [RawFd; 2] {
+        let bells = if self.vigil.has_rings() { self.bells.load(SeqCst) } else { -1 };
+        [self.socket.load(SeqCst), bells]
     }
 
     /// Ends the turn of a thread that will sleep without the socket.

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use rxe_core::event::Observer;
 use rxe_core::failure::Failure;
 use rxe_core::limits::QPS_PER_SHARD;
+use rxe_core::link::Flow;
 use rxe_core::qp::{
     Attributes, Changes, ModifyError, QpConfig, QpHandle, QpKind, Receives, SendCapacity, State,
 };
@@ -192,24 +193,34 @@ impl Qp {
     /// [`State::Reset`] the engine touches none of the buffers that had been posted.
     pub fn modify(&self, changes: &Changes) -> Result<(), Error> {
         let qpn = self.qpn();
-        self.driver.with(|shard, wire| {
+        let changed = self.driver.with(|shard, wire| {
             // Checked here, so that it cannot slip past the flush of a device that is being lost.
             if !matches!(changes.state, Some(State::Reset | State::Error)) {
                 self.context().device.check()?;
             }
             shard.modify_qp(qpn, changes, wire, now())?;
-
-            shard
-                .query_qp(qpn)
-                .inspect(|&(kind, attributes)| self.watcher.show(qpn, kind, attributes));
-            Ok(())
-        })?
+            let changed = shard.query_qp(qpn);
+            changed.inspect(|&(kind, attributes)| self.watcher.show(qpn, kind, attributes));
+            Ok::<_, Error>(changed)
+        })??;
+        if let Some((_, Attributes { route, peer_qpn, .. })) = changed
+            && changes.route.is_some()
+        {
+            self.driver.approach(Flow { route, slot: peer_qpn.slot() }.ends());
+        }
+        Ok(())
     }
 
     /// Its attributes.
     pub fn query(&self) -> Result<Attributes, Error> {
         let found = self.driver.with(|shard, _| shard.query_qp(self.qpn()))?;
         Ok(found.ok_or(ModifyError::UnknownQp(self.qpn()))?.1)
+    }
+
+    /// Whether shared memory now carries the packets to its connected peer.
+    pub fn uses_shared_memory(&self) -> Result<bool, Error> {
+        let Attributes { route, peer_qpn, .. } = self.query()?;
+        self.driver.with(|_, wire| wire.has_ring(&Flow { route, slot: peer_qpn.slot() }))
     }
 
     /// Has it receive what is sent to a multicast group. Asking twice changes nothing.

@@ -64,6 +64,11 @@ impl Qp {
         self.inner.state()
     }
 
+    /// Whether its peer is on this host and is now reached through shared memory, and not UDP.
+    pub fn uses_shared_memory(&self) -> Result<bool> {
+        self.inner.uses_shared_memory().map_err(Error::runtime)
+    }
+
     /// Fails if the queue pair is in an error state, with an error that says why.
     pub fn check(&self) -> Result<()> {
         if !matches!(self.state(), State::Error | State::SendError) {
