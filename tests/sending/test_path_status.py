@@ -19,7 +19,8 @@ def test_a_path_shows_its_round_trip_window_rate_and_losses(served):
     path = client.wait_for(shown(lambda p: p["losses"] and p["bytes_per_second"]), "a busy path")
     assert (path["pid"], path["device"], path["peer"]) == (client.pid, "rxe0", far.ipv4)
     assert path["qps"] == 1 and path["round_trip_us"] > 0 and path["window_bytes"] > 0
-    row = rf"^{far.ipv4} socket 1 +{client.pid} +rxe0 +1 +[\d.]+ us +\d+ KiB +[\d.]+ Mb/s +\d+$"
+    figures = r"[\d.]+ us +\d+ KiB +[\d.]+ Mb/s +\d+"
+    row = rf"^{far.ipv4} socket 1 +{client.pid} +rxe0 +UDP +1 +{figures}$"
     assert re.search(row, near.query(*rxe("status")), re.M)
 
     server.send_signal(signal.SIGSTOP)

@@ -1,5 +1,6 @@
 //! The `rxe` command.
 
+mod carrier;
 mod manual;
 mod operate;
 mod perf;

@@ -10,18 +10,19 @@ use super::link::{Hello, Link, Order, VERSION, Welcome};
 use super::progress::Progress;
 use super::report::{Latency, Measured, Operation, Report};
 use super::{Result, verify};
+use crate::carrier::{Carrier, Choice};
 
 /// The length of the messages that measure rate and latency.
 const SMALL: usize = 64;
 const WORD: usize = size_of::<u64>();
 const ATOMICS_CHECKED: usize = 1024;
 
-pub(super) fn run(mut link: Link, size: usize, each: Duration) -> Result<Report> {
-    lead(&mut link, size, each).inspect_err(|error| link.give_up(error))
+pub(super) fn run(mut link: Link, size: usize, each: Duration, carrier: Choice) -> Result<Report> {
+    lead(&mut link, size, each, carrier).inspect_err(|error| link.give_up(error))
 }
 
-fn lead(link: &mut Link, size: usize, each: Duration) -> Result<Report> {
-    let end = End::open(link.local_address(), size)?;
+fn lead(link: &mut Link, size: usize, each: Duration, carrier: Choice) -> Result<Report> {
+    let end = End::open(link.local_address(), size, carrier)?;
     link.send(Hello { version: VERSION, size, endpoint: end.qp.endpoint().to_string() })?;
     let Welcome { endpoint, address, rkey } = link.receive()?;
     let mtu = end.connect(&endpoint)?.bytes();
@@ -52,6 +53,7 @@ fn lead(link: &mut Link, size: usize, each: Duration) -> Result<Report> {
         netdev: end.device.netdev.clone(),
         client: end.qp.endpoint().gid.ip(),
         server: endpoint.parse::<rxe_verbs::Endpoint>()?.gid.ip(),
+        carrier: Carrier::new(end.qp.uses_shared_memory()?),
         mtu,
         large_message_bytes: size,
         small_message_bytes: SMALL,

@@ -10,6 +10,7 @@ use rxe_verbs::{
 
 use super::link::{self, Link, PATIENCE};
 use super::{Error, Result};
+use crate::carrier::Choice;
 
 pub(super) const SEND_DEPTH: u32 = 256;
 pub(super) const RECEIVE_DEPTH: u32 = 1024;
@@ -27,14 +28,18 @@ pub(super) struct End {
 
 impl End {
     /// Opens the device that has `address`, or with none a device on loopback if there is one.
-    pub(super) fn open(address: Option<IpAddr>, size: usize) -> Result<Self> {
+    pub(super) fn open(address: Option<IpAddr>, size: usize, carrier: Choice) -> Result<Self> {
         let address = address.filter(|address| !address.is_loopback());
         let netdevs = Vec::from_iter(address.map(interface_with).transpose()?);
         let devices = crate::private::connect(&netdevs)?.devices()?;
         let loopback = devices.iter().find(|device| device.loopback).map(|device| &device.netdev);
+        let options = match carrier {
+            Choice::Auto => Device::options(),
+            Choice::Udp => Device::options().udp_only(),
+        };
         let device = match netdevs.first().or(loopback) {
-            Some(netdev) => Device::options().netdev(netdev).open(),
-            None => Device::open(),
+            Some(netdev) => options.netdev(netdev).open(),
+            None => options.open(),
         }?;
 
         let (pd, cq) = (device.create_pd()?, device.create_cq(SEND_DEPTH + RECEIVE_DEPTH)?);

@@ -19,6 +19,7 @@ use socket2::{Domain, Socket, Type};
 
 use self::link::Link;
 use self::report::Report;
+use crate::carrier::Choice;
 use crate::say;
 
 /// The longest message that either end agrees to.
@@ -27,6 +28,7 @@ const MAX_SIZE: usize = 64 << 20;
 const EXAMPLES: &str = "\
 Examples:
   rxe perf                  Two processes on this machine
+  rxe perf --carrier udp    The same, as if they were on two
   rxe perf --listen         On one host...
   rxe perf 192.0.2.1        ...and on another
   rxe perf --size 1M --json
@@ -55,6 +57,9 @@ pub struct Args {
     /// How long each of the 13 measurements takes
     #[arg(long, short = 't', default_value = "0.25", value_parser = seconds)]
     seconds: Duration,
+    /// What carries packets within this host
+    #[arg(long, default_value = "auto", conflicts_with = "listen")]
+    carrier: Choice,
     /// Print the results as JSON
     #[arg(long)]
     json: bool,
@@ -118,7 +123,7 @@ impl Args {
     }
 
     fn measure(&self, link: Link) -> Result<Report> {
-        client::run(link, self.size, self.seconds)
+        client::run(link, self.size, self.seconds, self.carrier)
     }
 
     fn measure_locally(&self) -> Result<Report> {

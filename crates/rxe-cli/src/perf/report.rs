@@ -8,6 +8,7 @@ use rxe_control::Escaped;
 use serde::{Deserialize, Serialize};
 
 use super::{Error, Result};
+use crate::carrier::Carrier;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Report {
@@ -16,6 +17,9 @@ pub(super) struct Report {
     pub(super) netdev: String,
     pub(super) client: IpAddr,
     pub(super) server: IpAddr,
+    /// An older client does not say, and knows only the wire.
+    #[serde(default)]
+    pub(super) carrier: Carrier,
     pub(super) mtu: u32,
     pub(super) large_message_bytes: usize,
     pub(super) small_message_bytes: usize,
@@ -82,7 +86,8 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { client, server, mtu, .. } = self;
         let (device, netdev) = (Escaped(&self.device), Escaped(&self.netdev));
-        writeln!(f, "{client} ({device} on {netdev}) to {server}: one RC queue pair, MTU {mtu}\n")?;
+        write!(f, "{client} ({device} on {netdev}) to {server} over {}: ", self.carrier)?;
+        writeln!(f, "one RC queue pair, MTU {mtu}\n")?;
         let (large, small) = (bytes(self.large_message_bytes), bytes(self.small_message_bytes));
         writeln!(
             f,
@@ -102,7 +107,7 @@ impl fmt::Display for Report {
                 (row.messages_per_second / 1e6, &row.round_trip_microseconds);
             writeln!(
                 f,
-                "{operation:9} {verified:>10} {bandwidth:>12} {rate:9.3} M/s {p50:8.1} {p99:8.1} {p999:8.1}"
+                "{operation:9} {verified:>10} {bandwidth:>12} {rate:9.3} M/s {p50:8.2} {p99:8.2} {p999:8.2}"
             )?;
         }
         write!(f, "\nEvery byte of the checking pass arrived intact.")

@@ -9,6 +9,7 @@ use super::end::{End, RECEIVE_DEPTH};
 use super::link::{Hello, Link, Order, VERSION, Welcome};
 use super::report::Report;
 use super::{Error, MAX_SIZE, Result, verify};
+use crate::carrier::Choice;
 
 /// Reads the client's first message. Nothing is opened for a stranger.
 pub(super) fn greet(link: &mut Link) -> Result<Hello> {
@@ -24,7 +25,7 @@ pub(super) fn serve(mut link: Link, hello: Hello) -> Result<Report> {
 }
 
 fn obey(link: &mut Link, hello: &Hello) -> Result<Report> {
-    let end = End::open(link.local_address(), hello.size)?;
+    let end = End::open(link.local_address(), hello.size, Choice::Auto)?;
     end.connect(&hello.endpoint)?;
     let (endpoint, remote) = (end.qp.endpoint().to_string(), end.region.remote());
     link.send(Welcome { endpoint, address: remote.address, rkey: remote.rkey.0 })?;

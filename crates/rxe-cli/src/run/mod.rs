@@ -18,7 +18,7 @@ use rxe_control::DeviceInfo;
 use rxe_net::{Capture, Faults, Settings};
 
 use self::store::Store;
-use crate::say;
+use crate::{carrier, say};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -36,6 +36,10 @@ pub struct Args {
     /// Offer a device on this interface, if no daemon does yet [default: loopback]
     #[arg(long, value_name = "IF")]
     netdev: Vec<String>,
+
+    /// What carries packets within this host; --pcap and --fault imply udp [default: auto]
+    #[arg(long)]
+    carrier: Option<carrier::Choice>,
 
     /// Record the program's packets, for Wireshark
     #[arg(long, value_name = "FILE")]
@@ -69,6 +73,9 @@ fn prepare(args: &Args) -> Result<Command, Box<dyn Error>> {
     let (program, arguments) = args.command.split_first().ok_or("no program to run")?;
     let mut command = Command::new(program);
     command.args(arguments);
+    if let Some(carrier) = args.carrier {
+        command.env(Settings::CARRIER_VARIABLE, carrier.name());
+    }
     if let Some(faults) = &args.fault {
         command.env(Settings::FAULT_VARIABLE, faults.to_string());
     }

@@ -34,6 +34,7 @@ fn paths_and_later_counters_show_only_on_a_page_with_an_annex() {
     let path = PathRecord {
         peer: IpAddr::from([0x2001, 0xdb8, 0, 0, 0, 0, 0, 2]).into(),
         slot: rxe_core::Slot(3),
+        shared_memory: true,
         queue_pairs: 4,
         round_trip: 5 << 32,
         window: 6,

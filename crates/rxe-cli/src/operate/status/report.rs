@@ -9,6 +9,7 @@ use rxe_control::{DeviceId, DeviceInfo, Mode};
 use rxe_core::counters::Counter;
 use serde::Serialize;
 
+use crate::carrier::Carrier;
 pub type ByCounter<T> = BTreeMap<&'static str, T>;
 
 #[derive(Serialize)]
@@ -93,6 +94,7 @@ pub struct Path {
     pub peer: IpAddr,
     /// Which of the peer's receive sockets.
     pub peer_socket: u16,
+    pub carrier: Carrier,
     pub qps: u32,
     pub round_trip_us: Option<f64>,
     pub window_bytes: u32,
@@ -188,6 +190,7 @@ impl Path {
             device: device_name(status, device)?,
             peer: record.peer.ip(),
             peer_socket: record.slot.0,
+            carrier: Carrier::new(record.shared_memory),
             qps: record.queue_pairs,
             round_trip_us: (record.round_trip > 0).then_some(record.round_trip as f64 / 1e3),
             window_bytes: record.window,

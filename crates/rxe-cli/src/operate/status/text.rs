@@ -97,6 +97,7 @@ fn paths(report: &Report) -> String {
             format!("{} socket {}", path.peer, path.peer_socket),
             path.pid.to_string(),
             path.device.clone(),
+            path.carrier.to_string(),
             path.qps.to_string(),
             path.round_trip_us.map_or("-".into(), |us| format!("{us:.1} us")),
             format!("{} KiB", path.window_bytes >> 10),
@@ -104,8 +105,10 @@ fn paths(report: &Report) -> String {
             path.losses.to_string(),
         ]
     });
-    table(["PATH TO", "PID", "DEVICE", "QPS", "ROUND TRIP", "WINDOW", "RATE", "LOSSES"], rows)
-        + &mention(paths.len().saturating_sub(PATHS_SHOWN))
+    table(
+        ["PATH TO", "PID", "DEVICE", "CARRIER", "QPS", "ROUND TRIP", "WINDOW", "RATE", "LOSSES"],
+        rows,
+    ) + &mention(paths.len().saturating_sub(PATHS_SHOWN))
 }
 
 fn mention(hidden: usize) -> String {
