@@ -50,6 +50,12 @@ def host(lab: Lab) -> Host:
     return lab.host()
 
 
+@pytest.fixture(params=["auto", "udp"])
+def carrier(request: pytest.FixtureRequest) -> dict[str, str]:
+    """An environment for each way that the programs of one host can reach each other."""
+    return {"RXE_CARRIER": request.param}
+
+
 @pytest.fixture
 def pair(lab: Lab) -> tuple[Host, Host]:
     """Two hosts joined by a veth pair, `eth0` at both ends."""

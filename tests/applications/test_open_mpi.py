@@ -1,4 +1,4 @@
-"""Open MPI: four ranks on two hosts, with TCP and shared memory ruled out."""
+"""Open MPI: four ranks on two hosts, with its own TCP and shared memory ruled out."""
 
 import re
 from pathlib import Path
@@ -18,7 +18,7 @@ AGENT = '#!/bin/sh\nshift\necho "$*" >launch.new\nmv launch.new launch\n'
 
 
 @pytest.mark.parametrize("transport", ["ucx", pytest.param("libfabric", marks=pytest.mark.full)])
-def test_four_ranks_reduce_and_exchange_large_messages(ends, transport):
+def test_four_ranks_reduce_and_exchange_large_messages(ends, transport, carrier):
     a, b = ends
     program = compile_c(Path(__file__).with_name("mpi-check.c"), compiler="mpicc.openmpi")
     agent, launch = a.directory / "agent", a.directory / "launch"
@@ -29,7 +29,7 @@ def test_four_ranks_reduce_and_exchange_large_messages(ends, transport):
         *("mpirun.openmpi", "--allow-run-as-root", "-H", f"{a.ipv4}:2,{b.ipv4}:2"),
         *("--bind-to", "none", "--mca", "mpi_yield_when_idle", 1, "--mca", "plm_rsh_agent", agent),
         *("--mca", "btl", "self", *TRANSPORTS[transport].split()),
-        *rxe_run(program),
+        *rxe_run(program, options=("--carrier", carrier["RXE_CARRIER"])),
     )
     mpirun.wait_for(launch.exists, "the launch on the second host")
     b.start("sh", launch)

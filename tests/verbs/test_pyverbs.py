@@ -1,6 +1,7 @@
 """rdma-core's own test suite, unmodified, from where Debian's package installs it."""
 
 import re
+from functools import cache
 from pathlib import Path
 
 from harness import cache_directory, rxe_run, stage
@@ -22,6 +23,7 @@ SET_ASIDE = {
 }
 
 
+@cache
 def unpack_suite():
     """Debian compresses the larger files, and its container images leave out /usr/share/doc."""
     source = SUITE
@@ -34,12 +36,12 @@ def unpack_suite():
     return suite
 
 
-def test_every_generic_test_passes_but_for_what_is_not_offered(pair):
+def test_every_generic_test_passes_but_for_what_is_not_offered(pair, carrier):
     suite = unpack_suite()
     files = sorted(suite.glob("test_*.py"))
     modules = [file.stem for file in files if not re.search(VENDORS, file.stem)]
     command = ("python3", suite / "run_tests.py", "--dev", "rxe0", "--gid", 1, "-v", *modules)
-    env = {"RXE_QUIET": "1", "PYTHONDONTWRITEBYTECODE": "1"}
+    env = {"RXE_QUIET": "1", "PYTHONDONTWRITEBYTECODE": "1", **carrier}
     run = pair[0].run(*rxe_run(*command, netdev="eth0"), env=env, timeout=900, check=False)
 
     report = r"^test\w+ \(([\w.]+)\).*?\b(ok$|skipped '|skipped \"|FAIL$|ERROR$)"

@@ -18,8 +18,8 @@ CASES = {
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.full] * ("million" in name)) for name in CASES]
 )
-def test_case(host, name):
-    stderr = host.run(*rxe_run(compile_c(*SOURCES), name)).stderr
+def test_case(host, name, carrier):
+    stderr = host.run(*rxe_run(compile_c(*SOURCES), name), env=carrier).stderr
     if CASES[name]:
         assert re.search(f"^rxe: .*{CASES[name]}", stderr, re.M)
     else:
