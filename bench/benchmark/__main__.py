@@ -63,7 +63,7 @@ def parse_arguments() -> argparse.Namespace:
     arguments.rows = [row for row in ROWS if any(re.search(p, row.name) for p in patterns)]
     arguments.left_out = []
     if not arguments.valkey and not arguments.list:
-        arguments.left_out = [r.name for r in arguments.rows if r.name.startswith(VALKEY_PREFIX)]
+        arguments.left_out = [r.name for r in arguments.rows if VALKEY_PREFIX in r.name]
         arguments.rows = [row for row in arguments.rows if row.name not in arguments.left_out]
         if not arguments.rows:
             parser.error("Valkey's rows need --valkey DIR")

@@ -103,6 +103,20 @@ class Pair:
             yield
 
 
+class Loopback(Pair):
+    """Both sides on one host."""
+
+    @contextmanager
+    def congestion_control(self, name: str) -> Iterator[None]:
+        host, route = self.server.machine, f"local {self.server.address} dev lo table local"
+        assert isinstance(host, Host)
+        host.configure(f"ip route replace {route} congctl {name}")
+        try:
+            yield
+        finally:
+            host.configure(f"ip route replace {route}")
+
+
 @dataclass(frozen=True)
 class Star:
     client: Side
@@ -149,6 +163,14 @@ class Testbed:
             self._start_daemons(buffer, *sides)
             self._networks[network, buffer] = Pair(sides[0], sides[1], buffer)
         return self._networks[network, buffer]
+
+    @cached_property
+    def one_host(self) -> Pair:
+        """One namespace with a daemon on loopback, and a core for each side."""
+        host = self.lab.host()
+        server, client = (self.side(host, cpu) for cpu in self.cpus)
+        self._lasting.append(server.start_daemon("lo", largest_buffer()))
+        return Loopback(server, client, largest_buffer())
 
     @cached_property
     def star(self) -> Star:

@@ -1,7 +1,7 @@
 """Programs that run on rxe or on TCP. Each probe takes a TCP setting, or None for rxe."""
 
 import csv
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from math import ceil
@@ -56,10 +56,12 @@ def spinning_threads(bed: Testbed, seconds: float, tcp: Setting | None) -> Figur
         return printed_figures(pair.client.start_verbs(path, "write", *place, str(seconds)))
 
 
-def valkey(bed: Testbed, seconds: float, tcp: Setting | None, clients: int) -> Figures:
+def valkey(
+    bed: Testbed, seconds: float, tcp: Setting | None, clients: int, where: Pair | None = None
+) -> Figures:
     assert bed.valkey
     server, benchmark = (stage(bed.valkey / name) for name in VALKEY_PROGRAMS)
-    with _contender(bed.veth(), tcp) as pair:
+    with _contender(where or bed.veth(), tcp) as pair:
         address, port = pair.server.address, next(bed.ports)
         rdma = () if tcp else ("--rdma-bind", address, "--rdma-port", port)
         flags = ("--bind", address, "--port", port, "--protected-mode", "no", "--save", "")
@@ -102,18 +104,26 @@ def _ucx_environment(tcp: Setting | None) -> list[Argument]:
     return [*variables, f"UCX_RNDV_THRESH={tcp.get('rendezvous', 'auto')}"]
 
 
-def ucx(bed: Testbed, seconds: float, tcp: Setting | None, test: str) -> Figures:
-    with _contender(bed.veth(), tcp) as pair:
-        port, count = next(bed.ports), ceil(UCX_MESSAGES_PER_SECOND[test] * seconds)
-        command = ("env", *_ucx_environment(tcp), "ucx_perftest", "-p", port)
-        pair.server.wait_for_port(pair.server.start_verbs(*command), port)
-        flags = ("-t", test, "-s", UCX_SIZES[test], "-n", count, "-w", count // 10, "-f", "-v")
-        client = pair.client.start_verbs(*command, pair.server.address, *flags)
-        output = client.wait(TIMEOUT + seconds).stdout
+def ucx_microseconds(
+    bed: Testbed, pair: Pair, variables: Sequence[Argument], test: str, size: int, count: float
+) -> float:
+    """The mean time for each message of `ucx_perftest`."""
+    port, count = next(bed.ports), ceil(count)
+    command = ("env", *variables, "ucx_perftest", "-p", port)
+    pair.server.wait_for_port(pair.server.start_verbs(*command), port)
+    flags = ("-t", test, "-s", size, "-n", count, "-w", count // 10, "-f", "-v")
+    client = pair.client.start_verbs(*command, pair.server.address, *flags)
+    output = client.wait(TIMEOUT + bed.seconds).stdout
     results = list(csv.DictReader(line for line in output.splitlines() if "," in line))
     if not results or "overall_lat" not in results[-1]:
         raise Failure(f"no results in:\n{output}")
-    microseconds = float(results[-1]["overall_lat"])
+    return float(results[-1]["overall_lat"])
+
+
+def ucx(bed: Testbed, seconds: float, tcp: Setting | None, test: str) -> Figures:
+    size, count = UCX_SIZES[test], UCX_MESSAGES_PER_SECOND[test] * seconds
+    with _contender(bed.veth(), tcp) as pair:
+        microseconds = ucx_microseconds(bed, pair, _ucx_environment(tcp), test, size, count)
     if test == "tag_lat":
         return {"one_way": microseconds}
-    return {"gbps": UCX_SIZES[test] * 8e-3 / microseconds}
+    return {"gbps": size * 8e-3 / microseconds}

@@ -14,7 +14,7 @@ VALKEY_PREFIX = "valkey/"
 SERVER_BARS = {1: (1.1, 0.8), 50: (1.5, 0.8)}
 
 
-def _contenders(
+def contenders(
     name: str,
     probe: Callable[[Testbed, float, Setting | None], Figures],
     figure: str,
@@ -27,48 +27,48 @@ def _contenders(
     )
 
 
-def _counted(count: int, noun: str) -> str:
+def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def _valkey() -> Iterator[Row]:
     for clients, bars in SERVER_BARS.items():
         probe = partial(applications.valkey, clients=clients)
-        rates = _contenders(f"valkey-{clients}", probe, "per_second")
-        title = f"Valkey GET, {_counted(clients, 'client')} / TCP"
+        rates = contenders(f"valkey-{clients}", probe, "per_second")
+        title = f"Valkey GET, {counted(clients, 'client')} / TCP"
         yield Row(f"{VALKEY_PREFIX}{clients}", title, *rates, *bars)
 
 
 def _request_response() -> Iterator[Row]:
     for connections, bars in SERVER_BARS.items():
         probe = partial(applications.request_response, connections=connections)
-        rates = _contenders(f"requests-{connections}", probe, "per_second")
-        name, title = f"requests/{connections}", f"Requests, {_counted(connections, 'connection')}"
+        rates = contenders(f"requests-{connections}", probe, "per_second")
+        name, title = f"requests/{connections}", f"Requests, {counted(connections, 'connection')}"
         yield Row(f"{name}/rate", f"{title} / TCP", *rates, *bars)
         ours, tcp = (rate._replace(name="cpu_each") for rate in rates)
         yield Row(f"{name}/cpu", f"{title}, CPU for each / TCP", ours, tcp, 1, None, True)
     probe = partial(applications.request_response, connections=50, pinned=False)
-    rates = _contenders("requests-unpinned", probe, "per_second")
+    rates = contenders("requests-unpinned", probe, "per_second")
     title = "Requests, 50 connections, unpinned / TCP"
     yield Row("requests/50/unpinned", title, *rates, *SERVER_BARS[50])
 
 
 def _qperf() -> Iterator[Row]:
-    times = _contenders("qperf", applications.qperf, "one_way")
+    times = contenders("qperf", applications.qperf, "one_way")
     yield Row("qperf/rc_lat", "qperf rc_lat, speed / tcp_lat", *times, 1.1, 0.8, as_speed=True)
 
 
 def _ucx() -> Iterator[Row]:
-    times = _contenders("ucx-tag_lat", partial(applications.ucx, test="tag_lat"), "one_way")
+    times = contenders("ucx-tag_lat", partial(applications.ucx, test="tag_lat"), "one_way")
     yield Row("ucx/tag_lat", "UCX tag_lat, 8 B, speed / TCP", *times, 1, None, as_speed=True)
     probe = partial(applications.ucx, test="tag_bw")
-    rates = _contenders("ucx-tag_bw", probe, "gbps", applications.ucx_bandwidth_choices)
+    rates = contenders("ucx-tag_bw", probe, "gbps", applications.ucx_bandwidth_choices)
     yield Row("ucx/tag_bw", "UCX tag_bw, 64 KiB / TCP", *rates, 1.5, 1)
 
 
 def _spinning() -> Iterator[Row]:
     probe, choices = applications.spinning_threads, applications.spinning_choices
-    rates = _contenders("spinning", probe, "gbps", choices)
+    rates = contenders("spinning", probe, "gbps", choices)
     yield Row("spinning/write", "More spinning threads than cores, 1 MiB / TCP", *rates, 1.2, 0.5)
 
 
