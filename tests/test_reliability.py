@@ -211,7 +211,7 @@ def test_programs_killed_while_posting_or_being_read_from_are_reclaimed(hosts):
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        ("set eth0 down", "no reply from"),
+        ("set eth0 down", "this machine could not send"),
         ("set eth0 mtu 600", "too long for the path"),
         ("delete eth0", "flushed|the device has gone"),
     ],
