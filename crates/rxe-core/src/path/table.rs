@@ -1,5 +1,6 @@
 //! A shard's paths, each kept for as long as a queue pair uses it.
 
+use std::num::NonZeroUsize;
 use std::ops::{Index, IndexMut};
 
 use rustc_hash::FxHashMap;
@@ -12,9 +13,21 @@ const MIN_SOCKET_SHARE: u32 = 16 << 10;
 /// More would only wait in the socket, and grow cold in the cache.
 const MAX_SOCKET_SHARE: u32 = 1 << 20;
 
-/// Names a [`Path`] for as long as the queue pair that acquired it holds on.
+/// Names a [`Path`] for as long as the queue pair that acquired it holds on. It is never zero, or
+/// comparing two `Option`s of it would read a word that `None` leaves unset, which valgrind reports.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct PathId(usize);
+pub(crate) struct PathId(NonZeroUsize);
+
+impl PathId {
+    fn at(place: usize) -> Self {
+        Self(NonZeroUsize::MIN.saturating_add(place))
+    }
+
+    #[inline]
+    fn place(self) -> usize {
+        self.0.get() - 1
+    }
+}
 
 pub(crate) struct Paths {
     paths: Vec<Path>,
@@ -37,8 +50,8 @@ impl Paths {
     pub(crate) fn acquire(&mut self, ends @ Ends { theirs: peer, slot, .. }: Ends) -> PathId {
         let id = *self.by_socket.entry((peer, slot)).or_insert_with(|| {
             let path = Path::new(peer, slot, self.socket_share);
-            let id = self.free.pop().unwrap_or(PathId(self.paths.len()));
-            match self.paths.get_mut(id.0) {
+            let id = self.free.pop().unwrap_or(PathId::at(self.paths.len()));
+            match self.paths.get_mut(id.place()) {
                 Some(vacant) => *vacant = path,
                 None => self.paths.push(path),
             }
@@ -63,7 +76,7 @@ impl Paths {
     }
 
     pub(crate) fn release(&mut self, id: PathId) {
-        let path = &mut self.paths[id.0];
+        let path = &mut self.paths[id.place()];
         path.users -= 1;
         if path.users == 0 {
             self.by_socket.remove(&(path.peer, path.slot));
@@ -81,13 +94,13 @@ impl Index<PathId> for Paths {
 
     #[inline]
     fn index(&self, id: PathId) -> &Path {
-        &self.paths[id.0]
+        &self.paths[id.place()]
     }
 }
 
 impl IndexMut<PathId> for Paths {
     #[inline]
     fn index_mut(&mut self, id: PathId) -> &mut Path {
-        &mut self.paths[id.0]
+        &mut self.paths[id.place()]
     }
 }
