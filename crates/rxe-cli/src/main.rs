@@ -54,6 +54,13 @@ fn main() -> ExitCode {
     }
 }
 
+/// Says what a program's user should know, unless `RXE_QUIET` is set.
+fn explain(line: std::fmt::Arguments<'_>) {
+    if std::env::var_os("RXE_QUIET").is_none_or(|value| value.is_empty() || value == "0") {
+        say(format_args!("rxe: {line}"));
+    }
+}
+
 /// Writes a line to standard error. Unlike `eprintln!`, it does not panic if that fails.
 fn say(line: std::fmt::Arguments<'_>) {
     _ = writeln!(io::stderr(), "{line}");

@@ -1,9 +1,10 @@
 //! Where a daemon listens.
 
 use std::convert::Infallible;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::str::FromStr;
-use std::{env, fmt, io};
+use std::{env, fmt, fs, io};
 
 use nix::unistd::geteuid;
 use socket2::SockAddr;
@@ -20,6 +21,8 @@ pub enum Address {
 impl Address {
     /// The environment variable that overrides where clients look and daemons listen.
     pub const VARIABLE: &str = "RXE_SOCKET";
+    /// The environment variable in which `rxe run` names the private daemon that it chose.
+    pub const PRIVATE_VARIABLE: &str = "RXE_PRIVATE";
 
     /// Where `rxe-daemon` listens by default.
     pub fn service() -> Self {
@@ -31,9 +34,28 @@ impl Address {
         Self::Abstract(format!("rxe/private/{}", geteuid()))
     }
 
+    /// Where this user's private daemon for this PID namespace listens, if the one at
+    /// [`Address::private`] would not do.
+    pub fn second_private() -> Self {
+        let namespace = fs::metadata("/proc/self/ns/pid").map_or(0, |link| link.ino());
+        Self::Abstract(format!("rxe/private/{}/{namespace}", geteuid()))
+    }
+
+    /// Where to look for a private daemon, in order.
+    pub fn all_private() -> Vec<Self> {
+        let usual = [Self::second_private(), Self::private()];
+        let chosen = Self::in_variable(Self::PRIVATE_VARIABLE);
+        let others = usual.into_iter().filter(|address| Some(address) != chosen.as_ref());
+        chosen.clone().into_iter().chain(others).collect()
+    }
+
     /// The address in `RXE_SOCKET`, if that is set.
     pub fn from_env() -> Option<Self> {
-        let value = env::var_os(Self::VARIABLE).filter(|value| !value.is_empty())?;
+        Self::in_variable(Self::VARIABLE)
+    }
+
+    fn in_variable(name: &str) -> Option<Self> {
+        let value = env::var_os(name).filter(|value| !value.is_empty())?;
         value.to_str().map_or(Some(Self::Path(value.clone().into())), |text| text.parse().ok())
     }
 

@@ -15,6 +15,8 @@ use crate::{Address, Escaped};
 pub enum Error {
     #[error("no rxe daemon is listening on {0}: start `rxe-daemon --netdev IF`, or use `rxe run`")]
     NoDaemon(Address),
+    #[error("no rxe daemon came to {address} within {limit:?}: start `rxe-daemon --netdev IF`")]
+    Late { address: Address, limit: Duration },
     #[error("another daemon is already listening on {0}: stop it, or choose another --socket")]
     AlreadyRunning(Address),
     #[error(
@@ -47,7 +49,7 @@ impl Error {
     /// The nearest `errno`.
     pub fn errno(&self) -> i32 {
         match self {
-            Self::NoDaemon(_) | Self::Gone => libc::ENODEV,
+            Self::NoDaemon(_) | Self::Late { .. } | Self::Gone => libc::ENODEV,
             Self::AlreadyRunning(_) | Self::PortTaken { .. } => libc::EADDRINUSE,
             Self::Untrusted { .. } => libc::EACCES,
             Self::Version { .. } | Self::Protocol => libc::EPROTO,
@@ -56,6 +58,11 @@ impl Error {
             Self::Refused(refusal) => refusal.errno(),
             Self::Io { source, .. } => source.raw_os_error().unwrap_or(libc::EIO),
         }
+    }
+
+    /// Whether a daemon is there, but it and this process will have nothing to do with each other.
+    pub fn is_distrust(&self) -> bool {
+        matches!(self, Self::Untrusted { .. } | Self::Refused(Refusal::NotAdmitted { .. }))
     }
 
     /// For `map_err`: says what was being attempted.

@@ -17,17 +17,21 @@ mod client;
 mod device;
 mod error;
 mod identity;
+mod mark;
 mod size;
 mod sys;
 mod text;
+mod ticket;
 
 pub use address::Address;
-pub use client::{Client, Introductions, ShardLease};
+pub use client::{Client, Introductions, ShardLease, parse_wait};
 pub use device::{DeviceId, DeviceInfo};
 pub use error::{Error, Refusal, describe_port_holders};
-pub use protocol::{DaemonInfo, LocalNews, Mode, Notice};
+pub use mark::Mark;
+pub use protocol::{DaemonInfo, LocalNews, Mode, Notice, Standing};
 pub use size::parse_size;
 pub use sys::spawn_thread;
 #[cfg(feature = "plane")]
 pub use sys::watch;
 pub use text::Escaped;
+pub use ticket::Ticket;

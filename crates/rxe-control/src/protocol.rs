@@ -17,12 +17,13 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::status::{PathStatus, Status};
-use crate::{DeviceId, DeviceInfo, Error, Refusal, cm};
+use crate::{DeviceId, DeviceInfo, Error, Mark, Refusal, Ticket, cm};
 
 /// Rises with any change to these messages or the statistics page that an older side cannot take.
 pub const VERSION: u32 = 1;
 /// Rises with each addition. Revision 1 added paths, the annex of the statistics page, and rings.
-pub const REVISION: u32 = 1;
+/// Revision 2 added a daemon's standing, and the interfaces that it awaits.
+pub const REVISION: u32 = 2;
 /// The tag of a [`Request::Devices`] that really asks for [`Reply::Revision`]. A daemon of
 /// revision 0 lists its devices, where it would hang up on a request that it does not know.
 pub const REVISION_TAG: u64 = u64::MAX;
@@ -47,6 +48,20 @@ pub struct DaemonInfo {
     pub pid: u32,
     /// Its release of rxe.
     pub version: String,
+}
+
+/// What a daemon tells a client that is about to start programs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Standing {
+    /// Whether the client is in the daemon's PID namespace, or in one below it. If not, the
+    /// daemon's namespace may end first.
+    pub encloses: bool,
+    /// Whether the daemon has low resource limits that it cannot lift.
+    pub cramped: bool,
+    /// A private daemon stays for as long as a process bears this.
+    pub mark: Mark,
+    /// For root alone, whose programs may change user.
+    pub ticket: Option<Ticket>,
 }
 
 /// The ways in which the control plane runs.
@@ -90,6 +105,8 @@ pub enum Request {
     Share { device: DeviceId, slot: Slot },
     Introduce { device: DeviceId, slot: Slot, ends: Ends },
     Part { device: DeviceId, slot: Slot, ends: Ends },
+    Standing,
+    Awaited,
 }
 
 /// What a request that succeeds returns.
@@ -105,6 +122,8 @@ pub enum Reply {
     Cm(cm::Reply),
     Revision(u32),
     Paths(Vec<PathStatus>),
+    Standing(Standing),
+    Awaited(Vec<String>),
 }
 
 /// A daemon's frame.

@@ -9,9 +9,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use rxe_control::plane::Service;
+use rxe_control::plane::{Handle, Service};
 use sd_notify::NotifyState;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::config::{Config, LogFormat, Options};
 
@@ -21,6 +21,7 @@ Examples:
   rxe-daemon --netdev eth0 --netdev lab=eth1  Offer rxe0, and a device called lab
   rxe-daemon --config /etc/rxe/daemon.toml    Take the settings from a file
 
+SIGHUP reads the file again, and leaves connections alone.
 Exit status: 0 after SIGTERM or SIGINT, 1 if it cannot start, 2 for a bad flag or setting.";
 
 /// Offers soft RoCE devices to the processes of this network namespace.
@@ -43,12 +44,18 @@ struct Cli {
     options: Options,
 }
 
+impl Cli {
+    fn resolve(&self) -> Result<Config, String> {
+        Config::resolve(self.options.clone(), self.config.as_deref())
+    }
+}
+
 fn main() -> ExitCode {
     let cli = Cli::parse();
     if let Some(written) = describe(&cli) {
         return written.map_or_else(|error| fail(&error, 1), |()| ExitCode::SUCCESS);
     }
-    let config = match Config::resolve(cli.options, cli.config.as_deref()) {
+    let config = match cli.resolve() {
         Ok(config) => config,
         Err(error) => return fail(&error, 2),
     };
@@ -57,7 +64,7 @@ fn main() -> ExitCode {
     }
     start_logging(&config);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(serve(&config))) {
+    match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(serve(&cli, &config))) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if config.log_format == LogFormat::Json => {
             tracing::error!("{error}");
@@ -96,9 +103,10 @@ fn start_logging(config: &Config) {
     }
 }
 
-async fn serve(config: &Config) -> Result<(), Box<dyn Error>> {
+async fn serve(cli: &Cli, config: &Config) -> Result<(), Box<dyn Error>> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
+    let hangups = signal(SignalKind::hangup())?;
     let scrapes = config.metrics.map(metrics::listen).transpose()?;
     let service = Service::start(&config.plane)?;
     if config.plane.devices.is_empty() {
@@ -112,13 +120,32 @@ async fn serve(config: &Config) -> Result<(), Box<dyn Error>> {
         tokio::select! {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
-            () = metrics::serve(scrapes, handle) => {}
+            () = reload_on(hangups, cli, config, &handle) => {}
+            () = metrics::serve(scrapes, handle.clone()) => {}
         }
         notify(NotifyState::Stopping);
     };
     service.run(stop).await;
     tracing::info!("stopped");
     Ok(())
+}
+
+/// Reads the settings again at each signal. A mistake in them changes nothing.
+async fn reload_on(mut signals: Signal, cli: &Cli, started: &Config, service: &Handle) {
+    let mut present = started.plane.clone();
+    while signals.recv().await.is_some() {
+        match cli.resolve() {
+            Ok(config) => {
+                service.reconfigure(&present, &config.plane);
+                for key in started.needs_restart_for(&config) {
+                    tracing::warn!("the change to {key} takes effect at the next start");
+                }
+                present = config.plane;
+                tracing::info!("reloaded");
+            }
+            Err(mistake) => tracing::error!("keeping the present settings: {mistake}"),
+        }
+    }
 }
 
 fn notify(state: NotifyState<'_>) {

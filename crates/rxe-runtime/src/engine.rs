@@ -95,7 +95,7 @@ impl Engine {
 
     /// The devices as they are now.
     pub fn devices(&self) -> Result<Vec<DeviceInfo>, Error> {
-        Ok(self.client.devices()?)
+        Ok(self.client.devices_by_preference()?)
     }
 
     /// Opens a device. All the contexts on it share its shards and keys.

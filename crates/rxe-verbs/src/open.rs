@@ -109,7 +109,7 @@ impl DeviceOptions {
         let start = |embedded: bool| {
             let connect = |on_notice| match embedded {
                 true => Client::embedded(self.netdev.as_deref(), on_notice),
-                false => Client::connect(on_notice),
+                false => Client::attach(on_notice),
             };
             if self.embedded || self.udp_only || faults.is_some() || capture.is_some() {
                 let (capture, udp_only) = (capture.clone(), self.udp_only);

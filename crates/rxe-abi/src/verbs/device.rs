@@ -55,7 +55,7 @@ pub fn engine() -> Result<Arc<Engine>> {
     rxe_runtime::set_failure_hook(|qpn, failure| {
         explain(format_args!("queue pair {qpn} failed: {failure}"));
     });
-    Ok(Engine::shared(Client::connect)?)
+    Ok(Engine::shared(Client::attach)?)
 }
 
 /// The devices, or an error if there are none.

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
+use rxe_control::plane::DeviceSettings;
 use rxe_net::interface::Interface;
 use rxe_verbs::{
     Access, Completion, ConnectOptions, Cq, Device, DeviceInfo, Gid, Mtu, Qp, QpKind, SharedRegion,
@@ -30,14 +31,15 @@ impl End {
     /// Opens the device that has `address`, or with none a device on loopback if there is one.
     pub(super) fn open(address: Option<IpAddr>, size: usize, carrier: Choice) -> Result<Self> {
         let address = address.filter(|address| !address.is_loopback());
-        let netdevs = Vec::from_iter(address.map(interface_with).transpose()?);
-        let devices = crate::private::connect(&netdevs)?.devices()?;
+        let netdev = address.map(interface_with).transpose()?;
+        let wanted = netdev.clone().map(|netdev| DeviceSettings { name: None, netdev });
+        let devices = crate::private::connect(wanted.as_slice(), None)?.client.devices()?;
         let loopback = devices.iter().find(|device| device.loopback).map(|device| &device.netdev);
         let options = match carrier {
             Choice::Auto => Device::options(),
             Choice::Udp => Device::options().udp_only(),
         };
-        let device = match netdevs.first().or(loopback) {
+        let device = match netdev.as_ref().or(loopback) {
             Some(netdev) => options.netdev(netdev).open(),
             None => options.open(),
         }?;

@@ -4,10 +4,10 @@ use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
-use rxe_control::Client;
+use rxe_control::{Client, parse_wait};
 
-use super::store::Store;
 use crate::say;
 
 const EXAMPLES: &str = "\
@@ -27,6 +27,10 @@ pub struct Args {
     /// Unpack the libraries here, readable by others [default: ~/.cache/rxe]
     #[arg(long, value_name = "DIR")]
     directory: Option<PathBuf>,
+
+    /// Make programs wait this long for rxe-daemon and a device
+    #[arg(long, value_name = "SECONDS", value_parser = parse_wait)]
+    wait: Option<Duration>,
 }
 
 pub fn run(args: &Args) -> ExitCode {
@@ -46,9 +50,9 @@ fn print(args: &Args) -> io::Result<()> {
             Vec::new()
         }
     };
-    let store = args.directory.as_deref().map_or_else(Store::private, Store::at)?;
+    let variables = super::variables(args.directory.as_deref(), &devices, !args.plain)?;
     let mut text = Vec::new();
-    for (name, value) in super::variables(&store, &devices, !args.plain)? {
+    for (name, value) in variables.into_iter().chain(args.wait.map(super::wait_variable)) {
         let (prefix, value) = match args.plain {
             true => ("", value.as_bytes().to_vec()),
             false => ("export ", quote(value.as_bytes())),

@@ -6,24 +6,29 @@ use std::path::{self, Path, PathBuf};
 use std::{env, io};
 
 use super::store::{self, Store};
+use super::sweep;
 
 include!(concat!(env!("OUT_DIR"), "/libraries.rs"));
 
-/// Returns the libraries' directory, having unpacked them unless `RXE_LIBRARIES` names others.
-pub fn unpack(store: &Store) -> io::Result<PathBuf> {
-    if let Some(directory) = env::var_os("RXE_LIBRARIES").filter(|value| !value.is_empty()) {
-        let directory = path::absolute(directory)?;
-        store::check_loadable(&directory)?;
-        for path in NAMES.iter().map(|name| directory.join(name)) {
-            path.metadata().map_err(store::at(&path))?;
-        }
-        return Ok(directory);
+/// The directory that `RXE_LIBRARIES` names in place of the embedded libraries, if it is set.
+pub fn substitutes() -> io::Result<Option<PathBuf>> {
+    let Some(directory) = env::var_os("RXE_LIBRARIES").filter(|value| !value.is_empty()) else {
+        let missing = "this rxe was built without its C libraries: set RXE_LIBRARIES";
+        return FILES.first().map(|_| None).ok_or_else(|| io::Error::other(missing));
+    };
+    let directory = path::absolute(directory)?;
+    store::check_loadable(&directory)?;
+    for path in NAMES.iter().map(|name| directory.join(name)) {
+        path.metadata().map_err(store::at(&path))?;
     }
+    Ok(Some(directory))
+}
+
+/// Unpacks the embedded libraries, and returns their directory.
+pub fn unpack(store: &Store) -> io::Result<PathBuf> {
     let directory = store.path(&format!("lib-{DIGEST:016x}"));
-    for name in NAMES {
-        let (_, content) = FILES.iter().find(|(file, _)| file == name).ok_or_else(|| {
-            io::Error::other("this rxe was built without its C libraries: set RXE_LIBRARIES")
-        })?;
+    sweep::keep(&directory);
+    for (name, content) in FILES {
         store.ensure_file(&directory.join(name), content)?;
     }
     // The libraries by these names hold no code, and a linker does not look through them.

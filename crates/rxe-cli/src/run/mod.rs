@@ -2,23 +2,30 @@
 
 pub mod env;
 
+mod init;
 mod libraries;
+mod reach;
 mod store;
+mod sweep;
+mod sys;
 mod sysfs;
 
 use std::error::Error;
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::os::unix::process::CommandExt;
-use std::path::{self, PathBuf};
-use std::process::{Command, ExitCode};
+use std::path::{self, Path, PathBuf};
+use std::process::{self, Command, ExitCode};
+use std::time::Duration;
 
 use clap::ValueHint;
-use rxe_control::DeviceInfo;
+use rxe_control::plane::DeviceSettings;
+use rxe_control::{Address, Client, DeviceInfo, Mode, Ticket, parse_wait};
 use rxe_net::{Capture, Faults, Settings};
 
 use self::store::Store;
-use crate::{carrier, say};
+use crate::private::{self, Daemon};
+use crate::{carrier, explain, say};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -33,9 +40,13 @@ and 127 if it was not found.";
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// Offer a device on this interface, if no daemon does yet [default: loopback]
-    #[arg(long, value_name = "IF")]
-    netdev: Vec<String>,
+    /// List the device on this interface first, and offer it if need be [default: loopback]
+    #[arg(long, value_name = "[NAME=]IF")]
+    netdev: Vec<DeviceSettings>,
+
+    /// Wait this long for rxe-daemon and its devices, and start no private daemon
+    #[arg(long, value_name = "SECONDS", value_parser = parse_wait)]
+    wait: Option<Duration>,
 
     /// What carries packets within this host; --pcap and --fault imply udp [default: auto]
     #[arg(long)]
@@ -59,8 +70,14 @@ pub struct Args {
 pub fn run(args: &Args) -> ExitCode {
     let (status, error) = match prepare(args) {
         Err(error) => (125, error.to_string()),
-        Ok(mut command) => {
-            let error = command.exec();
+        Ok((mut command, daemon)) => {
+            let error = match daemon == Mode::Private && process::id() == 1 {
+                false => command.exec(),
+                true => match init::supervise(&mut command) {
+                    Ok(status) => return status.into(),
+                    Err(error) => error,
+                },
+            };
             let status = if error.kind() == ErrorKind::NotFound { 127 } else { 126 };
             (status, format!("cannot run {}: {error}", command.get_program().display()))
         }
@@ -69,7 +86,8 @@ pub fn run(args: &Args) -> ExitCode {
     ExitCode::from(status)
 }
 
-fn prepare(args: &Args) -> Result<Command, Box<dyn Error>> {
+/// Also tells which kind of daemon the program will use.
+fn prepare(args: &Args) -> Result<(Command, Mode), Box<dyn Error>> {
     let (program, arguments) = args.command.split_first().ok_or("no program to run")?;
     let mut command = Command::new(program);
     command.args(arguments);
@@ -79,28 +97,59 @@ fn prepare(args: &Args) -> Result<Command, Box<dyn Error>> {
     if let Some(faults) = &args.fault {
         command.env(Settings::FAULT_VARIABLE, faults.to_string());
     }
-    let devices = crate::private::connect(&args.netdev)?.devices()?;
-    command.envs(variables(&Store::private()?, &devices, true)?);
+    let daemon = private::connect(&args.netdev, args.wait)?;
+    command.envs(variables(None, &daemon.client.devices()?, true)?);
+    direct(&mut command, args, &daemon);
     if let Some(path) = &args.pcap {
         // Each of the program's processes appends to the file, from whatever directory it is in.
         let path = path::absolute(path)?;
         Capture::create(&path)?;
         command.env(Settings::CAPTURE_VARIABLE, path);
     }
-    Ok(command)
+    if let Some((file, obstacle)) = reach::obstacle(program) {
+        explain(format_args!("{} {obstacle}, so it will not load rxe's libraries", file.display()));
+    }
+    Ok((command, daemon.client.daemon().mode))
 }
 
-/// The variables that put a program on our libraries. `inherit` keeps the loader's present lists.
+/// Makes the program and its descendants find this daemon and these devices, whoever they become.
+fn direct(command: &mut Command, args: &Args, Daemon { client, standing }: &Daemon) {
+    let netdevs: Vec<_> = args.netdev.iter().map(|device| &*device.netdev).collect();
+    if !netdevs.is_empty() {
+        command.env(Client::NETDEV_VARIABLE, netdevs.join(","));
+    }
+    command.envs(args.wait.map(wait_variable));
+    command.envs(standing.and_then(|s| s.ticket).map(|t| (Ticket::VARIABLE, t.to_string())));
+    if client.daemon().mode == Mode::Private {
+        command.envs(client.address().map(|at| (Address::PRIVATE_VARIABLE, at.to_string())));
+        standing.inspect(|standing| standing.mark.bear());
+    }
+}
+
+fn wait_variable(limit: Duration) -> (&'static str, OsString) {
+    (Client::WAIT_VARIABLE, limit.as_secs_f64().to_string().into())
+}
+
+/// The variables that put a program on our libraries, which go to `directory` or else to one of the
+/// user's own. Unless it is to `inherit` the loader's present lists, the search path is left alone.
 fn variables(
-    store: &Store,
+    directory: Option<&Path>,
     devices: &[DeviceInfo],
     inherit: bool,
-) -> io::Result<[(&'static str, OsString); 3]> {
+) -> io::Result<Vec<(&'static str, OsString)>> {
+    let substitutes = libraries::substitutes()?;
+    let fill = |store: &Store| {
+        let libraries = substitutes.clone().map_or_else(|| libraries::unpack(store), Ok)?;
+        Ok((libraries, sysfs::generate(store, devices).inspect(|view| sweep::keep(view))?))
+    };
+    let (libraries, view) = match directory {
+        Some(directory) => fill(&Store::at(directory)?),
+        None => Store::fill_private(fill),
+    }?;
     let present = |name| std::env::var_os(name).filter(|_| inherit).unwrap_or_default();
-    let directory = libraries::unpack(store)?;
-    Ok([
-        ("LD_LIBRARY_PATH", libraries::search_path(&directory, &present("LD_LIBRARY_PATH"))),
-        ("LD_PRELOAD", libraries::preload(&directory, &present("LD_PRELOAD"))),
-        ("RXE_SYSFS", sysfs::generate(store, devices)?.into()),
-    ])
+    let search = libraries::search_path(&libraries, &present("LD_LIBRARY_PATH"));
+    let mut variables = Vec::from_iter(inherit.then_some(("LD_LIBRARY_PATH", search)));
+    variables.push(("LD_PRELOAD", libraries::preload(&libraries, &present("LD_PRELOAD"))));
+    variables.push(("RXE_SYSFS", view.into()));
+    Ok(variables)
 }

@@ -6,9 +6,14 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, symlink};
 use std::path::{self, Path, PathBuf};
 use std::{env, io};
 
+use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::stat::{Mode, umask};
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::geteuid;
+
+use super::sweep::sweep;
+
+const READ_ONLY_TO_OTHERS: Mode = Mode::S_IWGRP.union(Mode::S_IWOTH);
 
 /// Files are named after their content and appear whole, so any number of runs can share a store.
 pub struct Store {
@@ -16,8 +21,8 @@ pub struct Store {
 }
 
 impl Store {
-    /// The first of this user's usual places that can hold libraries.
-    pub fn private() -> io::Result<Self> {
+    /// Calls `fill` with each of this user's usual places in turn, until one can hold the files.
+    pub fn fill_private<T>(fill: impl Fn(&Self) -> io::Result<T>) -> io::Result<T> {
         let user = geteuid().as_raw();
         // Under sudo these can still be another user's.
         let own = |name| {
@@ -25,28 +30,39 @@ impl Store {
             (directory.is_absolute() && directory.metadata().ok()?.uid() == user)
                 .then_some(directory)
         };
+        // Root's programs may become any user, and must still be able to load the libraries.
+        let shared = user == 0 && has_other_users();
         let candidates = [
             own("XDG_CACHE_HOME").map(|cache| cache.join("rxe")),
             own("HOME").map(|home| home.join(".cache/rxe")),
+            shared.then(|| "/var/cache/rxe".into()),
             own("XDG_RUNTIME_DIR").map(|runtime| runtime.join("rxe")),
             Some(env::temp_dir().join(format!("rxe-{user}"))),
         ];
-        let mut refusals = Vec::new();
-        for root in candidates.into_iter().flatten() {
-            match Self::open(&root, 0o700).and_then(|store| store.private_to(user)) {
-                Ok(store) => return Ok(store),
-                Err(error) => refusals.push(error.to_string()),
-            }
-        }
-        Err(io::Error::other(format!(
-            "no directory can hold the libraries ({}): set XDG_CACHE_HOME to one of yours",
-            refusals.join("; ")
-        )))
+        let mut roots: Vec<_> = candidates.into_iter().flatten().collect();
+        roots.sort_by_key(|root| shared && !is_open_to_all(root));
+
+        let (mut refusals, mask) = (Vec::new(), umask(READ_ONLY_TO_OTHERS));
+        let filled = roots.iter().find_map(|root| {
+            let store = Self::open(root, if shared { 0o755 } else { 0o700 });
+            let filled = store.and_then(|store| store.private_to(user)).and_then(|store| {
+                sweep(&store.root);
+                fill(&store)
+            });
+            filled.map_err(|error| refusals.push(error.to_string())).ok()
+        });
+        umask(mask);
+        filled.ok_or_else(|| {
+            io::Error::other(format!(
+                "no directory can hold the libraries ({}): set XDG_CACHE_HOME to one of yours",
+                refusals.join("; ")
+            ))
+        })
     }
 
     /// A directory of the user's choosing, which others may read but not write. It sets the umask.
     pub fn at(root: &Path) -> io::Result<Self> {
-        umask(Mode::S_IWGRP | Mode::S_IWOTH);
+        umask(READ_ONLY_TO_OTHERS);
         Self::open(root, 0o755)
     }
 
@@ -80,6 +96,10 @@ impl Store {
             return Ok(());
         }
         self.publish(path, |draft| {
+            // Past this limit a write ends the process.
+            if getrlimit(Resource::RLIMIT_FSIZE)?.0 < content.len() as _ {
+                return Err(io::Error::other("larger than `ulimit -f` allows"));
+            }
             fs::write(draft, content)?;
             fs::set_permissions(draft, Permissions::from_mode(0o644))
         })
@@ -98,6 +118,17 @@ impl Store {
             .inspect_err(|_| drop(fs::remove_file(&draft)))
             .map_err(at(path))
     }
+}
+
+/// False in a user namespace that maps one user alone.
+fn has_other_users() -> bool {
+    let map = fs::read_to_string("/proc/self/uid_map").unwrap_or_default();
+    map.split_whitespace().skip(2).ne(["1"])
+}
+
+/// Whether every user can pass through as much of a path as exists.
+fn is_open_to_all(path: &Path) -> bool {
+    path.ancestors().filter_map(|step| step.metadata().ok()).all(|step| step.mode() & 0o001 != 0)
 }
 
 /// Refuses a directory that the loader's lists cannot name.

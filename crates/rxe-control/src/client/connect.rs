@@ -10,7 +10,7 @@ use socket2::{Domain, Socket, Type};
 use super::Client;
 use super::channel::{Channel, PATIENCE};
 use crate::protocol::{self, Admission};
-use crate::{Address, DaemonInfo, Error, Notice, identity, sys};
+use crate::{Address, DaemonInfo, Error, Notice, Refusal, Ticket, identity, sys};
 
 /// A connection that a daemon has admitted.
 pub(crate) struct Admitted {
@@ -21,28 +21,53 @@ pub(crate) struct Admitted {
 
 impl Client {
     /// Connects to the daemon named by `RXE_SOCKET`, or else to the network namespace's service,
-    /// or else to this user's private daemon. If there is none the error is [`Error::NoDaemon`].
+    /// or else to a private daemon. If there is none the error is [`Error::NoDaemon`].
     pub fn connect(on_notice: impl FnMut(Notice) + Send + 'static) -> Result<Self, Error> {
         Admitted::find()?.start(on_notice)
+    }
+
+    /// Connects to the daemon at `address`, and to no other.
+    pub fn connect_to(
+        address: &Address,
+        on_notice: impl FnMut(Notice) + Send + 'static,
+    ) -> Result<Self, Error> {
+        Admitted::at(address)?.start(on_notice)
     }
 }
 
 impl Admitted {
-    pub(crate) fn find() -> Result<Self, Error> {
+    fn find() -> Result<Self, Error> {
         if let Some(address) = Address::from_env() {
             return Self::at(&address);
         }
-        match Self::at(&Address::service()) {
-            // A stranger who takes the service's name must not keep a user from a private daemon.
-            Err(first @ (Error::NoDaemon(_) | Error::Untrusted { .. })) => {
-                Self::at(&Address::private())
-                    .map_err(|next| if matches!(next, Error::NoDaemon(_)) { first } else { next })
+        // A stranger who takes the service's name must not keep a user from a private daemon.
+        let mut failure = match Self::at(&Address::service()) {
+            Err(error @ (Error::NoDaemon(_) | Error::Untrusted { .. })) => error,
+            outcome => return outcome,
+        };
+        for address in Address::all_private() {
+            match Self::at(&address) {
+                Err(Error::NoDaemon(_)) => {}
+                Err(error) if error.is_distrust() => failure = error,
+                outcome => return outcome,
             }
-            outcome => outcome,
+        }
+        Err(failure)
+    }
+
+    pub(super) fn at(address: &Address) -> Result<Self, Error> {
+        match (Self::call_on(address, None), Ticket::from_env()) {
+            (Err(refusal @ Error::Refused(Refusal::NotAdmitted { .. })), Some(ticket)) => {
+                let admitted = Self::call_on(&ticket.door(), Some(ticket)).map_err(|next| {
+                    if matches!(next, Error::NoDaemon(_)) { refusal } else { next }
+                });
+                Ok(Self { address: Some(address.clone()), ..admitted? })
+            }
+            (outcome, _) => outcome,
         }
     }
 
-    fn at(address: &Address) -> Result<Self, Error> {
+    fn call_on(address: &Address, ticket: Option<Ticket>) -> Result<Self, Error> {
         let action = format!("connect to {address}");
         let failed = Error::io(&action);
         let target = address.to_socket_address().map_err(&failed)?;
@@ -63,7 +88,7 @@ impl Admitted {
         if !identity::trusts_daemon(uid) {
             return Err(Error::Untrusted { address: address.clone(), uid });
         }
-        match Self::greet(socket) {
+        match Self::greet(socket, ticket) {
             Ok(admitted) => Ok(Self { address: Some(address.clone()), ..admitted }),
             // It was on its way out.
             Err(Error::Gone) => Err(Error::NoDaemon(address.clone())),
@@ -71,12 +96,13 @@ impl Admitted {
         }
     }
 
-    pub(crate) fn greet(socket: Socket) -> Result<Self, Error> {
+    pub(crate) fn greet(socket: Socket, ticket: Option<Ticket>) -> Result<Self, Error> {
         let failed = Error::io("set up the control socket");
         socket.set_read_timeout(Some(PATIENCE)).map_err(&failed)?;
         let channel = Channel::new(socket);
         // A daemon that refuses us may have hung up already; its reason can still be read.
-        let _ = channel.write(&protocol::greeting());
+        let secret = ticket.iter().flat_map(|ticket| ticket.secret.to_le_bytes());
+        let _ = channel.write(&secret.chain(protocol::greeting()).collect::<Vec<_>>());
         let mut greeting = [0; 8];
         channel.read(&mut greeting)?;
         protocol::check_greeting(greeting)?;

@@ -2,6 +2,7 @@
 
 mod channel;
 pub(crate) mod connect;
+mod program;
 mod sharing;
 
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
@@ -13,9 +14,10 @@ use std::{mem, process};
 use rxe_core::{Gid, Slot};
 
 use self::channel::Channel;
+pub use self::program::parse_wait;
 pub use self::sharing::Introductions;
 use crate::error::when_port_is_free;
-use crate::protocol::{Reply, Request};
+use crate::protocol::{Reply, Request, Standing};
 use crate::stats::StatsWriter;
 use crate::status::{PathStatus, Status};
 use crate::{Address, DaemonInfo, DeviceId, DeviceInfo, Error, sys};
@@ -128,12 +130,28 @@ impl Client {
 
     /// The paths of the clients in that report, or none if the daemon is too old to know them.
     pub fn paths(&self) -> Result<Vec<PathStatus>, Error> {
-        if self.channel()?.revision()? == 0 {
-            return Ok(Vec::new());
+        match self.call_since(1, Request::Paths)? {
+            None => Ok(Vec::new()),
+            Some(Reply::Paths(paths)) => Ok(paths),
+            Some(_) => Err(Error::Protocol),
         }
-        match self.call(Request::Paths)? {
-            Reply::Paths(paths) => Ok(paths),
-            _ => Err(Error::Protocol),
+    }
+
+    /// What the daemon has to say to one who starts programs, unless it is too old for that.
+    pub fn standing(&self) -> Result<Option<Standing>, Error> {
+        match self.call_since(2, Request::Standing)? {
+            None => Ok(None),
+            Some(Reply::Standing(standing)) => Ok(Some(standing)),
+            Some(_) => Err(Error::Protocol),
+        }
+    }
+
+    /// The missing interfaces that the daemon will offer devices on, once they appear.
+    pub fn awaited(&self) -> Result<Vec<String>, Error> {
+        match self.call_since(2, Request::Awaited)? {
+            None => Ok(Vec::new()),
+            Some(Reply::Awaited(netdevs)) => Ok(netdevs),
+            Some(_) => Err(Error::Protocol),
         }
     }
 
@@ -161,6 +179,11 @@ impl Client {
             mem::forget(Arc::clone(&self.channel));
             sys::close_abandoned(self.channel.socket.as_raw_fd());
         }
+    }
+
+    /// Makes a request, unless the daemon is older than the `revision` that brought it.
+    fn call_since(&self, revision: u32, request: Request) -> Result<Option<Reply>, Error> {
+        (self.channel()?.revision()? >= revision).then(|| self.call(request)).transpose()
     }
 
     fn device(&self, request: &Request) -> Result<DeviceInfo, Error> {

@@ -11,6 +11,7 @@ use nix::sys::socket::{self, MsgFlags};
 use tokio::io::unix::{AsyncFd, AsyncFdReadyGuard};
 use tokio::net::UnixStream;
 
+use super::admission::Claim;
 use super::clients::ClientId;
 use super::run::{BACK_OFF, Shared};
 use crate::protocol::{self, Admission, MAX_CALL_LEN};
@@ -29,9 +30,9 @@ struct Connection {
 struct Exit(Option<AsyncFd<OwnedFd>>);
 
 /// Serves a client until it goes.
-pub(super) async fn serve(shared: Rc<Shared>, stream: UnixStream) {
+pub(super) async fn serve(shared: Rc<Shared>, stream: UnixStream, claim: Claim) {
     let mode = shared.plane().mode;
-    let admitted = shared.plane().admit(stream.as_fd());
+    let admitted = shared.plane().admit(stream.as_fd(), claim);
     let (exit, peer) = match admitted.and_then(|p| Ok((Exit::watch(&stream, p.pid, mode)?, p))) {
         Ok(admitted) => admitted,
         Err(refusal) => return refuse(&shared, &stream, refusal),

@@ -5,6 +5,7 @@ use std::io;
 use rxe_core::link::ROCE_PORT;
 use rxe_net::interface::Interface;
 
+use super::configured::Awaited;
 use super::device::Device;
 use super::{MAX_DEVICES, Plane};
 use crate::{DeviceId, DeviceInfo, Escaped, Mode, Notice, Refusal};
@@ -50,7 +51,7 @@ impl Plane {
         self.next_device.0 += 1;
         let info = device.info.clone();
         self.devices.insert(info.id, device);
-        self.stranded.retain(|old| old.name != info.name && old.netdev != info.netdev);
+        self.awaited.retain(|old| old.name != info.name && old.netdev != info.netdev);
         log(&info, "device added");
         self.clients.notify_all(Notice::DeviceAdded(info.clone()));
         self.review_addresses();
@@ -58,10 +59,13 @@ impl Plane {
     }
 
     pub(super) fn remove_named(&mut self, name: &str) -> Result<(), Refusal> {
-        let mut known = self.devices.values().map(|device| &device.info).chain(&self.stranded);
-        let id = known.find(|info| info.name == name).ok_or(Refusal::UnknownDevice)?.id;
-        self.stranded.retain(|info| info.id != id);
-        self.remove_device(id);
+        if self.known().all(|(known, _)| known != name) {
+            return Err(Refusal::UnknownDevice);
+        }
+        self.awaited.retain(|awaited| awaited.name != name);
+        if let Some(device) = self.devices.values().find(|device| device.info.name == name) {
+            self.remove_device(device.info.id);
+        }
         Ok(())
     }
 
@@ -95,16 +99,16 @@ impl Plane {
         }
         for info in gone {
             self.remove_device(info.id);
-            if self.mode == Mode::Service && self.stranded.len() < MAX_DEVICES {
-                self.stranded.push(info);
+            if self.mode == Mode::Service && self.awaited.len() < MAX_DEVICES {
+                self.awaited.push(Awaited { name: info.name, netdev: info.netdev });
             }
         }
-        for DeviceInfo { name, netdev, .. } in self.stranded.clone() {
+        for Awaited { name, netdev } in self.awaited.clone() {
             if let Some(interface) = interfaces.iter().find(|i| i.name == netdev)
                 && let Err(refusal) = self.open_device(Some(&name), interface, ROCE_PORT)
                 && self.log.allow()
             {
-                tracing::warn!(device = %name, "cannot bring the device back: {refusal}");
+                tracing::warn!(device = %name, "cannot open the device: {refusal}");
             }
         }
         Ok(())
@@ -114,13 +118,16 @@ impl Plane {
         self.devices.values().map(|device| &device.info).find(|d| d.ifindex == interface.index)
     }
 
-    fn choose_name(&self, wanted: Option<&str>) -> Result<String, Refusal> {
+    pub(super) fn choose_name(&self, wanted: Option<&str>) -> Result<String, Refusal> {
         let taken = |name: &str| self.devices.values().any(|device| device.info.name == name);
         match wanted {
             Some(name) if !is_device_name(name) => Err(Refusal::BadName),
             Some(name) if taken(name) => Err(Refusal::NameTaken(name.into())),
             Some(name) => Ok(name.into()),
-            None => (0..).map(|n| format!("rxe{n}")).find(|n| !taken(n)).ok_or(Refusal::BadName),
+            None => (0..)
+                .map(|n| format!("rxe{n}"))
+                .find(|name| self.known().all(|(known, _)| known != name))
+                .ok_or(Refusal::BadName),
         }
     }
 }

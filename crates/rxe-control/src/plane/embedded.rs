@@ -2,6 +2,7 @@
 
 use std::os::unix::net::UnixStream;
 
+use super::admission::Claim;
 use super::run::{self, Shared};
 use super::{Plane, Settings, connection};
 use crate::client::connect::Admitted;
@@ -20,7 +21,7 @@ impl Client {
         let (report, failure) = std::sync::mpsc::channel();
         let plane = sys::spawn_thread("rxe-plane", move || drop(report.send(serve(theirs))));
         let plane = plane.map_err(&failed)?;
-        let mut client = match Admitted::greet(ours.into()) {
+        let mut client = match Admitted::greet(ours.into(), None) {
             Ok(admitted) => admitted.start(on_notice)?,
             Err(error) => return Err(failure.recv().ok().and_then(Result::err).unwrap_or(error)),
         };
@@ -35,7 +36,7 @@ fn serve(stream: UnixStream) -> Result<(), Error> {
         let shared = Shared::new(Plane::new(Mode::Embedded, &Settings::default()))?;
         let stream = stream.set_nonblocking(true).and_then(|()| stream.try_into());
         let stream = stream.map_err(Error::io("start the control plane"))?;
-        shared.run(connection::serve(shared.clone(), stream)).await;
+        shared.run(connection::serve(shared.clone(), stream, Claim::Credentials)).await;
         Ok(())
     })
 }

@@ -8,7 +8,6 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 
 use nix::fcntl::{Flock, FlockArg};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use socket2::{Domain, Socket, Type};
 
 use crate::{Address, Error};
@@ -49,12 +48,4 @@ fn bind_file(address: &Address, path: &Path) -> io::Result<UnixListener> {
     // Credentials decide who is admitted, as they do for an abstract name.
     fs::set_permissions(path, Permissions::from_mode(0o666))?;
     Ok(listener)
-}
-
-/// Each client takes four descriptors, so the usual soft limit would stop at 250 of them.
-pub(super) fn raise_descriptor_limit() {
-    if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
-        // If this fails, clients past the old limit get a refusal that says so.
-        let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
-    }
 }

@@ -1,17 +1,20 @@
 //! The control plane: owns the devices and their ports, and serves clients.
 //!
 //! It runs on one thread in all three modes: as the [`Service`], as a
-//! [private daemon](crate::Client::connect_or_spawn) and [embedded](crate::Client::embedded).
+//! [private daemon](start_private) and [embedded](crate::Client::embedded).
 //! `Plane` holds all the state, and its methods never wait; `run` and `connection` do the waiting.
 
 mod admission;
 mod clients;
 mod cm;
+mod configured;
 mod connection;
 mod control_socket;
 mod device;
 mod devices;
+mod door;
 mod embedded;
+mod limits;
 mod listener;
 mod pairs;
 mod private;
@@ -33,16 +36,19 @@ use rxe_core::Time;
 
 pub(crate) use self::clients::ClientId;
 use self::clients::Clients;
+use self::configured::Awaited;
 use self::device::Device;
 use self::pairs::Pairs;
 use self::throttle::Throttle;
 use crate::cm::Host;
 use crate::protocol::{Call, Message, REVISION, REVISION_TAG, Reply, Request};
-use crate::{DeviceId, DeviceInfo, Escaped, Mode, Refusal};
+use crate::{DeviceId, Escaped, Mark, Mode, Refusal, Ticket};
 
+pub use configured::DeviceSettings;
 pub use devices::is_device_name;
-pub use private::serve_private;
-pub use service::{DeviceSettings, Handle, Service, Settings};
+pub use limits::is_cramped;
+pub use private::{serve_private, start_private};
+pub use service::{Handle, Service, Settings};
 
 /// The most devices that a daemon has.
 pub const MAX_DEVICES: usize = 64;
@@ -68,8 +74,10 @@ struct Plane {
     socket_buffer: usize,
     devices: BTreeMap<DeviceId, Device>,
     next_device: DeviceId,
-    /// Devices whose interfaces were deleted. They come back if the interfaces do.
-    stranded: Vec<DeviceInfo>,
+    /// Devices whose interfaces were deleted, or have not appeared yet.
+    awaited: Vec<Awaited>,
+    ticket: Ticket,
+    mark: Mark,
     clients: Clients,
     pairs: Pairs,
     cm: Host,
@@ -81,17 +89,21 @@ struct Plane {
 
 impl Plane {
     fn new(mode: Mode, settings: &Settings) -> Self {
+        // The standard library keys each of these from the system's random source.
+        let random = || RandomState::new().hash_one(());
+        let secret = u128::from(random()) << 64 | u128::from(random());
         Self {
             mode,
             group: settings.group,
             socket_buffer: settings.socket_buffer,
             devices: BTreeMap::new(),
             next_device: DeviceId(0),
-            stranded: Vec::new(),
+            awaited: Vec::new(),
+            ticket: Ticket { door: random(), secret },
+            mark: Mark::new(random()),
             clients: Clients::default(),
             pairs: Pairs::default(),
-            // The standard library keys each of these from the system's random source.
-            cm: Host::new(RandomState::new().hash_one(())),
+            cm: Host::new(random()),
             log: Throttle::default(),
             epoch: Instant::now(),
         }
@@ -166,6 +178,10 @@ impl Plane {
             Request::KeepAlive => {
                 self.clients[client].keep_alive = self.mode == Mode::Private;
                 Ok(Reply::Done)
+            }
+            Request::Standing => Ok(Reply::Standing(self.standing(&self.clients[client].peer))),
+            Request::Awaited => {
+                Ok(Reply::Awaited(self.awaited.iter().map(|a| a.netdev.clone()).collect()))
             }
             Request::Share { device, slot } => self.share(client, device, slot).map(done),
             Request::Introduce { device, slot, ends } => {

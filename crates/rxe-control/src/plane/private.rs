@@ -1,79 +1,45 @@
-//! The control plane as one user's detached process, which exits when it is idle.
+//! The control plane as one user's detached process, which exits when it has no programs left.
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::process::{Command, Stdio};
-use std::thread;
-use std::time::{Duration, Instant};
 
-use nix::sys::signal::SigSet;
+use nix::sys::prctl;
+use nix::sys::signal::{SigSet, Signal};
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::door::Door;
 use super::run::{self, Shared};
-use super::{IDLE_EXIT, Plane, Settings, listener};
-use crate::client::connect::Admitted;
-use crate::{Address, Client, Error, Mode, Notice, sys};
+use super::{IDLE_EXIT, Plane, Settings, limits, listener};
+use crate::{Address, Error, Mode, sys};
 
-impl Client {
-    /// Connects like [`Client::connect`], but starts a private daemon if there is none.
-    ///
-    /// `daemon` is a command that calls [`serve_private`]. The daemon is sure to have a device on
-    /// each of `netdevs`; if there are none, a private daemon is sure to have one on loopback.
-    pub fn connect_or_spawn(
-        daemon: impl Fn() -> Command,
-        netdevs: &[String],
-        on_notice: impl FnMut(Notice) + Send + 'static,
-    ) -> Result<Self, Error> {
-        let client = find_or_spawn(daemon)?.start(on_notice)?;
-        if netdevs.is_empty() && client.daemon().mode == Mode::Private {
-            client.ensure_device(None)?;
-        }
-        for netdev in netdevs {
-            client.ensure_device(Some(netdev))?;
-        }
-        Ok(client)
+/// Starts a private daemon on `address`. `daemon` is a command that calls [`serve_private`].
+///
+/// Whoever binds the address hands the daemon the listener. The others get
+/// [`Error::AlreadyRunning`], connect to that listener, and wait in its backlog until it is up.
+pub fn start_private(mut daemon: Command, address: &Address) -> Result<(), Error> {
+    let listener = OwnedFd::from(listener::listen(address)?);
+    daemon.stdin(listener).stdout(Stdio::null()).stderr(Stdio::null());
+    // Later programs share the daemon, and did not ask for this one's faults, capture or libraries.
+    for name in [rxe_net::Settings::FAULT_VARIABLE, rxe_net::Settings::CAPTURE_VARIABLE] {
+        daemon.env_remove(name);
     }
-}
-
-/// Whoever binds the address starts the daemon and hands it the listener. The others connect to
-/// that listener, and wait in its backlog until the daemon is up.
-fn find_or_spawn(daemon: impl Fn() -> Command) -> Result<Admitted, Error> {
-    let address = Address::from_env().unwrap_or_else(Address::private);
-    let deadline = Instant::now() + Duration::from_secs(5);
-    loop {
-        let absence = match Admitted::find() {
-            Err(error @ Error::NoDaemon(_)) => error,
-            Err(Error::Untrusted { address: taken, uid }) if taken != address => {
-                Error::Untrusted { address: taken, uid }
-            }
-            outcome => return outcome,
-        };
-        match listener::listen(&address) {
-            _ if Instant::now() > deadline => return Admitted::find().map_err(|_| absence),
-            Ok(listener) => {
-                spawn(daemon(), listener).map_err(Error::io("start a private daemon"))?
-            }
-            // Its owner is between `bind` and `listen`, or is just exiting.
-            Err(Error::AlreadyRunning(_)) => thread::sleep(Duration::from_millis(5)),
-            Err(error) => return Err(error),
-        }
-    }
-}
-
-fn spawn(mut daemon: Command, listener: UnixListener) -> io::Result<()> {
-    daemon.stdin(OwnedFd::from(listener)).stdout(Stdio::null()).stderr(Stdio::null());
-    // Later programs share the daemon, and did not ask for this one's faults or capture.
-    daemon.env_remove(rxe_net::Settings::FAULT_VARIABLE);
-    daemon.env_remove(rxe_net::Settings::CAPTURE_VARIABLE);
+    daemon.env_remove("LD_PRELOAD");
+    // A subreaper would adopt the daemon, and then wait for it among its own children.
+    let adopts = prctl::get_child_subreaper() == Ok(true);
+    _ = prctl::set_child_subreaper(false);
     // The command returns as soon as it has detached. If SIGCHLD is ignored it has no status.
-    match daemon.spawn()?.wait() {
+    let started = daemon.spawn().and_then(|mut child| match child.wait() {
         Ok(status) if !status.success() => Err(io::Error::other(status.to_string())),
         _ => Ok(()),
-    }
+    });
+    _ = prctl::set_child_subreaper(adopts);
+    started.map_err(Error::io("start a private daemon"))
 }
 
-/// Detaches, and serves the listener on standard input until no client has come for a while.
+/// Detaches, and serves the listener on standard input until it has had no client for a while, and
+/// nothing that `rxe run` started is left.
 ///
 /// The process must have started no threads and opened no files.
 pub fn serve_private() -> Result<(), Error> {
@@ -82,19 +48,31 @@ pub fn serve_private() -> Result<(), Error> {
     sys::close_inherited().map_err(&failed)?;
     let listener = UnixListener::from(io::stdin().as_fd().try_clone_to_owned().map_err(&failed)?);
     listener.local_addr().map_err(&failed)?;
-    let detached =
-        nix::unistd::daemon(false, false).and_then(|()| SigSet::empty().thread_set_mask());
+    // It has no terminal to lose and no settings to read again, so a hang-up means nothing.
+    let detached = nix::unistd::daemon(false, false)
+        .and_then(|()| SigSet::from(Signal::SIGHUP).thread_set_mask());
     detached.map_err(Error::io("detach"))?;
-    listener::raise_descriptor_limit();
+    limits::shed();
+    limits::prepare();
     run::runtime()?.block_on(async {
         let mut terminate = signal(SignalKind::terminate()).map_err(&failed)?;
-        let shared = Shared::new(Plane::new(Mode::Private, &Settings::default()))?;
-        let listener = run::register(listener)?;
+        let mut interrupt = signal(SignalKind::interrupt()).map_err(&failed)?;
+        let plane = Plane::new(Mode::Private, &Settings::default());
+        let (door, mark) = (Door::open(plane.ticket)?, plane.mark);
+        let (shared, listener) = (Shared::new(plane)?, run::register(listener)?);
+        let deserted = async {
+            shared.idle_for(IDLE_EXIT).await;
+            while mark.is_borne() {
+                shared.idle_for(IDLE_EXIT).await;
+            }
+        };
         let serve = async {
             tokio::select! {
                 () = shared.accept(&listener) => {}
-                () = shared.idle_for(IDLE_EXIT) => {}
+                () = door.accept(&shared) => {}
+                () = deserted => {}
                 _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
             }
         };
         shared.run(serve).await;

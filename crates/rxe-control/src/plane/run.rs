@@ -16,6 +16,7 @@ use tokio::sync::Notify;
 use tokio::task::{self, LocalSet};
 use tokio::time::{sleep, sleep_until, timeout};
 
+use super::admission::Claim;
 use super::{Plane, connection};
 use crate::{Error, Refusal, sys};
 
@@ -119,7 +120,7 @@ impl Shared {
             spare = spare.or_else(|| listener.as_fd().try_clone_to_owned().ok());
             let error = match listener.accept().await {
                 Ok((stream, _)) => {
-                    task::spawn_local(connection::serve(self.clone(), stream));
+                    task::spawn_local(connection::serve(self.clone(), stream, Claim::Credentials));
                     continue;
                 }
                 Err(error) => error,

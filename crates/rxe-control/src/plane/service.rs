@@ -6,11 +6,12 @@ use std::rc::Rc;
 use rxe_net::steering::DEFAULT_SOCKET_BUFFER;
 use tokio::net::UnixListener;
 
+use super::door::Door;
 use super::run::{self, Shared};
-use super::{Plane, listener};
+use super::{DeviceSettings, Plane, limits, listener};
 use crate::error::when_port_is_free;
 use crate::status::Status;
-use crate::{Address, Error, Mode};
+use crate::{Address, Error, Escaped, Mode};
 
 /// What a service offers, and to whom.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,15 +26,6 @@ pub struct Settings {
     pub socket_buffer: usize,
 }
 
-/// A device that a service starts with.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct DeviceSettings {
-    /// Its name, or `None` for the first free one of `rxe0`, `rxe1` and so on.
-    pub name: Option<String>,
-    /// Its interface.
-    pub netdev: String,
-}
-
 impl Default for Settings {
     fn default() -> Self {
         let (address, socket_buffer) = (Address::service(), DEFAULT_SOCKET_BUFFER);
@@ -45,29 +37,29 @@ impl Default for Settings {
 pub struct Service {
     shared: Rc<Shared>,
     listener: UnixListener,
+    door: Door,
     address: Address,
 }
 
-/// Looks into a running [`Service`] from its own thread.
+/// Reaches into a running [`Service`] from its own thread.
 #[derive(Clone)]
 pub struct Handle(Rc<Shared>);
 
 impl Service {
     /// Claims the address and opens the devices. It must be called within a tokio runtime.
     pub fn start(settings: &Settings) -> Result<Self, Error> {
-        listener::raise_descriptor_limit();
+        limits::prepare();
         let shared = Shared::new(Plane::new(Mode::Service, settings))?;
         let listener = run::register(listener::listen(&settings.address)?)?;
-        let service = Self { shared, listener, address: settings.address.clone() };
-        for DeviceSettings { name, netdev } in &settings.devices {
-            when_port_is_free(|| {
-                Ok(service.shared.plane().add_device(name.as_deref(), netdev)?)
-            })?;
+        let door = Door::open(shared.plane().ticket)?;
+        let service = Self { shared, listener, door, address: settings.address.clone() };
+        for device in &settings.devices {
+            when_port_is_free(|| Ok(service.shared.plane().configure(device)?))?;
         }
         Ok(service)
     }
 
-    /// A way to look into the service while it runs.
+    /// A way to reach into the service while it runs.
     pub fn handle(&self) -> Handle {
         Handle(self.shared.clone())
     }
@@ -78,6 +70,7 @@ impl Service {
             tokio::select! {
                 () = stop => {}
                 () = self.shared.accept(&self.listener) => {}
+                () = self.door.accept(&self.shared) => {}
             }
         };
         self.shared.run(serve).await;
@@ -97,5 +90,19 @@ impl Handle {
     /// The devices and clients, without their queue pairs.
     pub fn summary(&self) -> Status {
         self.0.plane().report(None)
+    }
+
+    /// Moves from the `old` settings to the `new`, but for the address. Devices that both ask for
+    /// are left alone, and so are the clients that have been admitted.
+    pub fn reconfigure(&self, old: &Settings, new: &Settings) {
+        let mut plane = self.0.plane();
+        (plane.group, plane.socket_buffer) = (new.group, new.socket_buffer);
+        plane.withdraw(&old.devices, &new.devices);
+        for device in &new.devices {
+            if let Err(refusal) = plane.configure(device) {
+                tracing::error!("cannot offer {}: {refusal}", Escaped(&device.to_string()));
+            }
+        }
+        self.0.changed();
     }
 }

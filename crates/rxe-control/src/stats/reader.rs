@@ -10,6 +10,7 @@ use std::sync::atomic::{Ordering, fence};
 
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::{Whence, lseek};
 use rxe_core::counters::Counter;
 
@@ -24,11 +25,13 @@ use super::{
 pub struct StatsReader(File);
 
 impl StatsReader {
-    /// Makes an empty page whose size nobody can change, with or without the `annex`.
+    /// Makes an empty page whose size nobody can change, with or without the `annex`. Under a low
+    /// limit on the size of files it is cut short, and shows only what fits.
     pub fn create(annex: bool) -> io::Result<Self> {
         let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING;
         let file = File::from(memfd_create(c"rxe-statistics", flags)?);
-        file.set_len(if annex { ANNEXED_LEN } else { PAGE_LEN } as u64)?;
+        let whole = if annex { ANNEXED_LEN } else { PAGE_LEN };
+        file.set_len(getrlimit(Resource::RLIMIT_FSIZE)?.0.min(whole as _) as _)?;
         let seals = SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SEAL;
         fcntl(&file, FcntlArg::F_ADD_SEALS(seals))?;
         Ok(Self(file))

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 
 use nix::fcntl::{FcntlArg, fcntl};
-use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
+use nix::sys::mman::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
 use nix::sys::stat::fstat;
 use rxe_core::counters::Counters;
 
@@ -41,13 +41,22 @@ impl StatsWriter {
     /// Maps the page that a daemon sent.
     pub fn map(page: BorrowedFd<'_>) -> io::Result<Self> {
         let sealed = fcntl(page, FcntlArg::F_GET_SEALS)? & libc::F_SEAL_SHRINK != 0;
-        let len = usize::try_from(fstat(page)?.st_size).ok().and_then(NonZeroUsize::new);
-        let len = len.filter(|len| sealed && [PAGE_LEN, ANNEXED_LEN].contains(&len.get()));
-        let len = len.ok_or(io::Error::from_raw_os_error(libc::EPROTO))?;
+        let shared = usize::try_from(fstat(page)?.st_size).ok();
+        let shared = shared.filter(|&len| sealed && len <= ANNEXED_LEN);
+        let shared = shared.ok_or(io::Error::from_raw_os_error(libc::EPROTO))?;
+        let len = if shared > PAGE_LEN { ANNEXED_LEN } else { PAGE_LEN };
         let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+        // What a short page lacks is private memory, so that writing needs no checks.
+        let room = NonZeroUsize::new(len).unwrap_or(NonZeroUsize::MIN);
         // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
-        let page = unsafe { mmap(None, len, access, MapFlags::MAP_SHARED, page, 0) }?.cast();
-        Ok(Self { page, len: len.get() })
+        let start = unsafe { mmap_anonymous(None, room, access, MapFlags::MAP_PRIVATE) }?;
+        let writer = Self { page: start.cast(), len };
+        if let Some(shared) = NonZeroUsize::new(shared) {
+            let flags = MapFlags::MAP_SHARED | MapFlags::MAP_FIXED;
+            // SAFETY: this replaces part of the mapping above, which nothing uses yet.
+            unsafe { mmap(Some(start.addr()), shared, access, flags, page, 0) }?;
+        }
+        Ok(writer)
     }
 
     /// Shows the shard's counters.

@@ -15,7 +15,7 @@ const MAX_LEN: u64 = 1 << 20;
 type Setter = fn(&mut Options, &str) -> Result<(), String>;
 
 const KEYS: [(&str, Setter); 7] = [
-    ("netdev", |o, text| values::device(text).map(|value| o.netdev.push(value))),
+    ("netdev", |o, text| text.parse().map(|value| o.netdev.push(value))),
     ("group", |o, text| values::group(text).map(|value| o.group = Some(value))),
     ("socket", |o, text| values::socket(text).map(|value| o.socket = Some(value))),
     ("socket-buffer", |o, text| values::size(text).map(|value| o.socket_buffer = Some(value))),

@@ -18,10 +18,10 @@ pub use self::values::LogFormat;
 use self::values::Metrics;
 
 /// The settings that one source gives.
-#[derive(Args, Debug, Default, PartialEq)]
+#[derive(Args, Clone, Debug, Default, PartialEq)]
 pub struct Options {
     /// Offer a device on this interface; repeat for more. Unnamed ones are rxe0, rxe1, ...
-    #[arg(long, value_name = "[NAME=]IF", value_parser = values::device)]
+    #[arg(long, value_name = "[NAME=]IF")]
     netdev: Vec<DeviceSettings>,
     /// Admit the members of this group, besides root and the daemon's own user
     #[arg(long, value_name = "NAME|GID", value_parser = values::group)]
@@ -59,6 +59,17 @@ impl Config {
         Ok(Self::merge(flags, path.map(file::read).transpose()?.unwrap_or_default()))
     }
 
+    /// The keys that differ in `other`, of those that a running daemon cannot change.
+    pub fn needs_restart_for(&self, other: &Self) -> Vec<&'static str> {
+        let keys = [
+            ("socket", self.plane.address != other.plane.address),
+            ("metrics", self.metrics != other.metrics),
+            ("log-level", self.log_level != other.log_level),
+            ("log-format", self.log_format != other.log_format),
+        ];
+        keys.into_iter().filter(|(_, differs)| *differs).map(|(key, _)| key).collect()
+    }
+
     fn merge(flags: Options, file: Options) -> Self {
         let defaults = Settings::default();
         let address = flags.socket.or_else(Address::from_env).or(file.socket);
@@ -79,11 +90,8 @@ impl Config {
 
 impl fmt::Display for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let device = |DeviceSettings { name, netdev }: &DeviceSettings| match name {
-            Some(name) => format!("{name}={netdev}"),
-            None => netdev.clone(),
-        };
-        writeln!(f, "netdev = {:?}", self.plane.devices.iter().map(device).collect::<Vec<_>>())?;
+        let devices: Vec<_> = self.plane.devices.iter().map(ToString::to_string).collect();
+        writeln!(f, "netdev = {devices:?}")?;
         if let Some(group) = self.plane.group {
             writeln!(f, "group = {group}")?;
         }

@@ -3,8 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddr};
 
 use nix::unistd::Group;
-use rxe_control::plane::{DeviceSettings, is_device_name};
-use rxe_control::{Address, Refusal};
+use rxe_control::Address;
 use tracing::Level;
 
 const METRICS_PORT: u16 = 9791;
@@ -19,18 +18,6 @@ pub enum LogFormat {
 /// Where to serve metrics, if anywhere.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Metrics(pub Option<SocketAddr>);
-
-pub fn device(text: &str) -> Result<DeviceSettings, String> {
-    let (name, netdev) = text.split_once('=').map_or((None, text), |(n, i)| (Some(n.trim()), i));
-    let netdev = netdev.trim();
-    if name.is_some_and(|name| !is_device_name(name)) {
-        return Err(Refusal::BadName.to_string());
-    }
-    if !(1..16).contains(&netdev.len()) || netdev.contains([' ', ',', '/']) {
-        return Err("expected the name of one network interface, such as eth0".into());
-    }
-    Ok(DeviceSettings { name: name.map(Into::into), netdev: netdev.into() })
-}
 
 pub fn group(text: &str) -> Result<u32, String> {
     match Group::from_name(text) {
