@@ -1,10 +1,13 @@
-//! The preload library: it stands in for the C library's calls on [`paths`], and for its [`waits`].
+//! The preload library: it stands in for the C library's calls on [`paths`], for its [`waits`],
+//! and for `dlopen`.
 //!
 //! It is apart from the verbs library so that linking to verbs never overrides the C library.
 
 // Every function here stands in for one of the C library's.
 #![allow(unsafe_code)]
 
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64", target_arch = "arm"))]
+mod loading;
 mod paths;
 mod redirect;
 mod waits;
