@@ -1,6 +1,7 @@
 //! Lends a device's receive sockets to clients, and takes them back.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
@@ -22,7 +23,8 @@ const MAX_RESTING: usize = 32;
 pub(super) struct Shards {
     pub(super) group: Group,
     pub(super) lent: BTreeMap<Slot, Loan>,
-    /// A socket that was handed out may still be held, so it stays with its user for good.
+    /// A socket that was handed out may still be held, so no other user ever gets it. Its slot can
+    /// pass to one, with a new socket.
     users: BTreeMap<u32, Pool>,
     /// The counters of shards that have been taken back.
     departed: Totals,
@@ -43,6 +45,8 @@ struct Pool {
     opened: usize,
     /// Oldest first, each with the time at which it was taken back.
     resting: VecDeque<(Slot, Instant)>,
+    /// The last slot that was lost because a process of the user's had kept its socket.
+    lost: Option<Slot>,
 }
 
 impl Shards {
@@ -85,22 +89,43 @@ impl Shards {
             pool.resting.pop_front();
             return Ok(slot);
         }
-        let refusal = if pool.opened >= MAX_SHARDS_PER_GUEST && !identity::is_self_or_root(uid) {
-            Refusal::limit(MAX_SHARDS_PER_GUEST, "receive sockets for one user on one device")
-        } else {
-            match self.group.grow() {
-                Ok(Some(slot)) => {
-                    pool.opened += 1;
+        let opened = match pool.opened >= MAX_SHARDS_PER_GUEST && !identity::is_self_or_root(uid) {
+            true => Err(Refusal::limit(pool.opened, "receive sockets for one user on one device")),
+            false => self.open(uid, now),
+        };
+        let pool = self.users.entry(uid).or_default();
+        pool.opened += usize::from(opened.is_ok());
+        opened.or_else(|refusal| pool.resting.pop_front().map(|(slot, _)| slot).ok_or(refusal))
+    }
+
+    /// A slot with a new socket: one more, or else one that another user has finished with.
+    fn open(&mut self, uid: u32, now: Instant) -> Result<Slot, Refusal> {
+        let failed = |error: io::Error| match error.raw_os_error() {
+            Some(libc::ENOPROTOOPT) => Refusal::Environment(
+                "the daemon cannot share its port, as under qemu-user: run a native rxe-daemon"
+                    .into(),
+            ),
+            _ => Refusal::system("open a receive socket")(error),
+        };
+        if let Some(slot) = self.group.grow().map_err(failed)? {
+            return Ok(slot);
+        }
+        for (_, pool) in self.users.iter_mut().filter(|&(&owner, _)| owner != uid) {
+            // A user who has kept one socket may have kept all, and each try would lose a slot.
+            while let Some(&(slot, since)) = pool.resting.front()
+                && now >= since + REST
+                && !pool.lost.is_some_and(|lost| self.group.is_kept(lost))
+            {
+                let renewed = self.group.renew(slot).map_err(failed)?;
+                pool.resting.pop_front();
+                if renewed {
+                    pool.opened -= 1;
                     return Ok(slot);
                 }
-                Ok(None) => Refusal::limit(
-                    usize::from(Slot::MULTICAST.0) - 1,
-                    "receive sockets on one device",
-                ),
-                Err(error) => Refusal::system("open a receive socket")(error),
+                pool.lost = Some(slot);
             }
-        };
-        pool.resting.pop_front().map(|(slot, _)| slot).ok_or(refusal)
+        }
+        Err(Refusal::limit(usize::from(Slot::MULTICAST.0) - 1, "receive sockets on one device"))
     }
 
     pub(super) fn take_back(&mut self, client: ClientId, slot: Slot) -> Result<(), Refusal> {
@@ -221,6 +246,29 @@ mod tests {
         let (mut shards, start) = (shards(), Instant::now());
         let highest = (0..200).map(|_| borrow_and_return(&mut shards, 1000, start)).max();
         assert_eq!(highest, Some(MAX_RESTING as u16));
+    }
+
+    #[test]
+    fn a_full_device_passes_on_the_slots_of_a_user_who_has_left_but_not_of_one_who_kept_them() {
+        crate::plane::limits::prepare();
+        let (mut shards, start) = (shards(), Instant::now());
+        let mut fill = |uid| {
+            let loans = std::iter::from_fn(|| shards.lend(CLIENT, uid, true, start).ok());
+            let sockets: Vec<_> = loans.map(|(_, [socket, _])| socket).collect();
+            shards.take_back_all(CLIENT);
+            sockets
+        };
+        let (kept, closed) = (fill(4001), fill(4002).len());
+        assert_eq!((kept.len(), closed), (512, 510));
+
+        let mut take_all = |uid| {
+            let later = Instant::now() + REST;
+            let loans = std::iter::from_fn(|| shards.lend(CLIENT, uid, true, later).ok());
+            loans.map(|(slot, _)| slot.0).collect::<Vec<_>>()
+        };
+        assert_eq!(take_all(4003), Vec::from_iter(513..=1022));
+        drop(kept);
+        assert_eq!(take_all(4004), Vec::from_iter(2..=512));
     }
 
     #[test]

@@ -6,6 +6,7 @@
 
 mod holder;
 mod program;
+mod remnant;
 #[cfg(test)]
 mod tests;
 
@@ -15,10 +16,12 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::num::NonZeroU32;
 use std::os::fd::{AsFd, BorrowedFd};
 
+use nix::net::if_::if_indextoname;
 use nix::sys::socket::{setsockopt, sockopt};
 use rxe_core::{Gid, Slot};
 use socket2::{Domain, InterfaceIndexOrAddress, Socket, Type};
 
+use self::remnant::Remnant;
 use crate::sys::{attach_program, set_option};
 
 pub use holder::{Holder, port_holders};
@@ -30,6 +33,8 @@ pub const DEFAULT_SOCKET_BUFFER: usize = 4 << 20;
 #[derive(Debug)]
 pub struct Group {
     members: Vec<Socket>,
+    /// Sockets that were to be renewed, and that somebody else still has open.
+    remnants: Vec<(Slot, Remnant)>,
     /// Who has joined which IPv4 multicast group.
     joined: Vec<(Ipv4Addr, Slot)>,
     ifindex: u32,
@@ -48,6 +53,7 @@ impl Group {
         };
         let mut group = Self {
             members: Vec::new(),
+            remnants: Vec::new(),
             joined: Vec::new(),
             ifindex,
             address: (any, port).into(),
@@ -85,14 +91,36 @@ impl Group {
         if slot == Slot::MULTICAST {
             return Ok(None);
         }
-        let socket = self.open()?;
-        socket.set_reuse_port(true)?;
-        attach_program(&socket, libc::SO_ATTACH_FILTER, &program::filter(slot))?;
-        set_option(&socket, libc::SOL_SOCKET, libc::SO_LOCK_FILTER, 1)?;
-        socket.bind(&self.address.into())?;
+        let socket = self.open_member(slot)?;
         self.steer(slot)?;
         self.members.push(socket);
         Ok(Some(slot))
+    }
+
+    /// Gives a slot a socket that nobody has ever had, and says whether that worked. It does not if
+    /// somebody else has the old one open, and the slot must then never be used again.
+    ///
+    /// All slots must be open. The new socket joins as the last member, which the kernel moves
+    /// into the place of the old one, whenever that is closed for good. Until then it stays behind
+    /// all the others, so that no slot in use is ever the one to be moved.
+    pub fn renew(&mut self, slot: Slot) -> io::Result<bool> {
+        debug_assert_eq!(self.last().0 + 1, Slot::MULTICAST.0);
+        self.remnants.retain(|(_, remnant)| remnant.exists());
+        let new = self.open_member(slot)?;
+        let old = Remnant::watch(self.member(slot))?;
+        self.members[usize::from(slot.0)] = new;
+        // A remnant that has gone meanwhile may have been given the new socket in its place.
+        let undisturbed = self.remnants.iter().all(|(_, remnant)| remnant.exists());
+        if old.exists() {
+            self.remnants.push((slot, old));
+            return Ok(false);
+        }
+        Ok(undisturbed)
+    }
+
+    /// Whether somebody still has the socket that kept a slot from being renewed.
+    pub fn is_kept(&self, slot: Slot) -> bool {
+        self.remnants.iter().any(|(kept, remnant)| *kept == slot && remnant.exists())
     }
 
     /// Empties a slot that nobody reads, and keeps packets from piling up in it.
@@ -161,18 +189,37 @@ impl Group {
         &self.members[usize::from(slot.0)]
     }
 
+    fn open_member(&self, slot: Slot) -> io::Result<Socket> {
+        let socket = self.open()?;
+        socket.set_reuse_port(true)?;
+        attach_program(&socket, libc::SO_ATTACH_FILTER, &program::filter(slot))?;
+        set_option(&socket, libc::SOL_SOCKET, libc::SO_LOCK_FILTER, 1)?;
+        socket.bind(&self.address.into())?;
+        Ok(socket)
+    }
+
     fn open(&self) -> io::Result<Socket> {
         let socket =
             Socket::new(Domain::for_address(self.address), Type::DGRAM.nonblocking(), None)?;
-        socket.bind_device_by_index_v4(NonZeroU32::new(self.ifindex))?;
-        socket.set_multicast_all_v4(false)?;
+        if !is_known(socket.bind_device_by_index_v4(NonZeroU32::new(self.ifindex)))? {
+            socket.bind_device(Some(if_indextoname(self.ifindex)?.as_bytes()))?;
+        }
+        is_known(socket.set_multicast_all_v4(false))?;
         if self.address.is_ipv6() {
             socket.set_only_v6(false)?;
-            socket.set_multicast_all_v6(false)?;
+            is_known(socket.set_multicast_all_v6(false))?;
             // Kernel rxe and adapters send a zero UDP checksum over IPv6 too.
-            set_option(&socket, libc::SOL_UDP, libc::UDP_NO_CHECK6_RX, 1)?;
+            is_known(set_option(&socket, libc::SOL_UDP, libc::UDP_NO_CHECK6_RX, 1))?;
         }
         Ok(socket)
+    }
+}
+
+/// Whether an option was set, or is one that the system does not know. `qemu-user` knows few.
+fn is_known(outcome: io::Result<()>) -> io::Result<bool> {
+    match outcome {
+        Err(error) if error.raw_os_error() == Some(libc::ENOPROTOOPT) => Ok(false),
+        outcome => outcome.map(|()| true),
     }
 }
 

@@ -80,3 +80,27 @@ fn one_leftover_member_keeps_the_port_taken_and_its_holder_is_named() {
     let is_us = |h: &Holder| matches!(h, Holder::Process { pid, .. } if *pid == std::process::id());
     assert!(port_holders(port).iter().any(is_us));
 }
+
+#[test]
+fn a_slot_is_renewed_only_if_nobody_has_its_socket_and_no_other_slot_ever_moves() {
+    use nix::sys::resource::{Resource, getrlimit, setrlimit};
+    let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
+    setrlimit(Resource::RLIMIT_NOFILE, hard, hard).unwrap();
+    let last = Slot::MULTICAST.0 - 1;
+    let mut group = group(last);
+    let renew_and_check = |group: &mut Group, slot| {
+        assert!(group.renew(Slot(slot)).unwrap());
+        for slot in [0, slot, last] {
+            send(group, slot, 9);
+            assert_eq!(next(group, slot), (slot, 9));
+        }
+    };
+    renew_and_check(&mut group, 5);
+
+    let kept = group.socket(Slot(6)).try_clone_to_owned().unwrap();
+    assert!(!group.renew(Slot(6)).unwrap() && group.is_kept(Slot(6)));
+    renew_and_check(&mut group, 7);
+    drop(kept);
+    assert!(!group.is_kept(Slot(6)));
+    renew_and_check(&mut group, 8);
+}
