@@ -114,6 +114,7 @@ pub enum Refusal {
     Cm(#[from] crate::cm::Refusal),
     #[error("the limit of {limit} {} has been reached", Escaped(.what))]
     Limit { what: String, limit: u32 },
+    /// Any other reason, in words. Unlike a new variant, it can be sent to every client.
     #[error("{}", Escaped(.0))]
     Environment(String),
     #[error("the daemon cannot {}: {}", Escaped(.action), io::Error::from_raw_os_error(*.errno))]

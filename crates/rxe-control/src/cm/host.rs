@@ -31,11 +31,13 @@ struct Record {
     /// The device of an ID that has not asked for a connection. The manager knows the others'.
     device: Option<DeviceId>,
     resolved: Option<(SocketAddr, Path)>,
+    /// The device that a peer's request arrived on.
+    asked_on: Option<DeviceId>,
 }
 
 impl Record {
     fn new(owner: ClientId, space: PortSpace, local: SocketAddr) -> Self {
-        Self { owner, space, local, device: None, resolved: None }
+        Self { owner, space, local, device: None, resolved: None, asked_on: None }
     }
 }
 
@@ -104,7 +106,10 @@ impl Host {
             let (id, event) = removal.or_else(|| self.manager.poll_event())?;
             if let Event::Requested { listener, local, ref terms, .. } = event {
                 match self.admit(listener, terms.peer.transport) {
-                    Ok((owner, space)) => self.record(id, Record::new(owner, space, local)),
+                    Ok((owner, space)) => {
+                        let asked_on = Some(terms.path.device.into());
+                        self.record(id, Record { asked_on, ..Record::new(owner, space, local) });
+                    }
                     Err(reason) => {
                         // If the peer has given up already, there is nobody to tell.
                         self.manager.reject(now, id, reason, Vec::new()).ok();
@@ -135,6 +140,12 @@ impl Host {
                 self.removals.push_back(*id);
             }
         }
+    }
+
+    /// The device on which an ID's queue pair must be, once that is known.
+    pub fn device_of(&self, id: Id) -> Option<DeviceId> {
+        let record = self.records.get(&id)?;
+        record.asked_on.or(record.resolved.map(|(_, path)| path.device.into()))
     }
 
     /// Every listener, and whose it is.

@@ -13,7 +13,7 @@ use rxe_core::{Psn, Qpn, Slot, Time};
 use super::clients::{ClientId, Clients};
 use super::control_socket::ControlSocket;
 use super::{Device, Plane};
-use crate::cm::{Host, Reply, Request, scoped};
+use crate::cm::{Action, Host, Reply, Request, scoped};
 use crate::protocol::Message;
 use crate::status::Listener;
 use crate::{DeviceId, Notice, Refusal};
@@ -33,8 +33,25 @@ impl Plane {
         if request == Request::Mirror {
             self.clients[client].peer.require_administrator()?;
         }
+        if let Request::On(id, Action::Connect { offer, .. } | Action::Accept(offer)) = &request {
+            self.check_claim(client, *id, offer.qpn)?;
+        }
         let devices: Vec<_> = self.devices.values().map(|device| &device.info).collect();
         Ok(self.cm.serve(self.time(Instant::now()), client, &devices, request)?)
+    }
+
+    /// Refuses to offer a peer the queue pair of another process. The peer would send to it, or
+    /// take its present connection for a stale one. A number that is nobody's is harmless.
+    fn check_claim(&self, client: ClientId, id: cm::Id, qpn: Qpn) -> Result<(), Refusal> {
+        let device = self.cm.device_of(id).and_then(|device| self.devices.get(&device));
+        let Some(loan) = device.and_then(|d| d.shards.lent.get(&qpn.slot())) else { return Ok(()) };
+        let [asker, holder] = [client, loan.client].map(|id| &self.clients[id].peer);
+        // Every process outside our PID namespace has the ID 0.
+        let is_same = asker.pid != 0 && (asker.pid, asker.uid) == (holder.pid, holder.uid);
+        if client == loan.client || is_same {
+            return Ok(());
+        }
+        Err(Refusal::Environment(format!("queue pair {qpn} belongs to another process")))
     }
 
     /// Takes some packets from each device's own socket, and is ready if there may be more.
@@ -43,7 +60,7 @@ impl Plane {
         let (mut outcome, mut received) = (Poll::Pending, 0);
         for Device { info, control, .. } in self.devices.values_mut() {
             let device = cm::Device { id: info.id.0, guid: info.guid() };
-            let polled = control.poll_receive(cx, |route, packet| {
+            let polled = control.poll_receive(cx, &info.gids, |route, packet| {
                 // An answer comes from the address that was asked, which a broadcast lacks.
                 if !info.gids.contains(&Some(route.destination)) {
                     return Err(Counter::UnknownQp);

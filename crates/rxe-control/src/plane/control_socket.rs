@@ -6,9 +6,10 @@ use std::task::{Context, Poll, ready};
 use rxe_core::counters::{Counter, Counters};
 use rxe_core::link::Route;
 use rxe_core::wire::Packet;
-use rxe_core::{Qpn, Slot, Time, icrc};
+use rxe_core::{Gid, Qpn, Slot, Time, icrc};
+use rxe_net::probe::Answerer;
 use rxe_net::steering::Group;
-use rxe_net::{DataPath, Settings, probe};
+use rxe_net::{DataPath, Settings};
 use tokio::io::unix::AsyncFd;
 
 use crate::{Refusal, sys};
@@ -17,7 +18,7 @@ pub(super) struct ControlSocket {
     pub(super) path: DataPath,
     pub(super) counted: Counters,
     readiness: AsyncFd<OwnedFd>,
-    ifindex: u32,
+    answerer: Answerer,
 }
 
 impl ControlSocket {
@@ -30,7 +31,7 @@ impl ControlSocket {
             path: socket().and_then(|socket| DataPath::new(socket, &settings)).map_err(&failed)?,
             counted: Counters::default(),
             readiness: socket().and_then(sys::watch).map_err(&failed)?,
-            ifindex,
+            answerer: Answerer::new(group.socket(Slot::CONTROL), ifindex),
         })
     }
 
@@ -39,6 +40,7 @@ impl ControlSocket {
     pub(super) fn poll_receive(
         &mut self,
         cx: &mut Context<'_>,
+        gids: &[Option<Gid>],
         mut deliver: impl FnMut(Route, Packet<'_>) -> Result<(), Counter>,
     ) -> Poll<()> {
         let Ok(mut ready) = ready!(self.readiness.poll_read_ready(cx)) else {
@@ -46,7 +48,7 @@ impl ControlSocket {
         };
         let counted = &mut self.counted;
         let batches = self.path.receive(|batch| {
-            if probe::answer(self.readiness.as_fd(), self.ifindex, &batch) {
+            if self.answerer.answer(self.readiness.as_fd(), gids, &batch) {
                 return;
             }
             let route = batch.route;

@@ -1,17 +1,16 @@
 //! Sends probes, and listens for echoes and for ICMP errors.
 
-use std::io::{self, ErrorKind};
+use std::cell::Cell;
+use std::io::{self, ErrorKind, IoSliceMut};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
 
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
-use rxe_core::icrc::{Envelope, Icrc};
-use rxe_core::wire::{Headers, Opcode, Operation, Packet, Service};
-use rxe_core::{Mtu, Psn, Qpn};
+use rxe_core::Mtu;
 use socket2::Socket;
 
-use super::{Echo, QUESTION};
+use super::{Echo, Kind, SHORT_LEN, write};
 use crate::sys;
 
 /// Probes one peer.
@@ -20,6 +19,7 @@ pub struct Prober {
     socket: UdpSocket,
     local: SocketAddr,
     peer: SocketAddr,
+    return_interface: Cell<Option<u32>>,
 }
 
 /// What the network said of a probe that it did not deliver.
@@ -42,21 +42,21 @@ impl Prober {
     pub fn new(peer: SocketAddr) -> io::Result<Self> {
         let (any, level, options): (IpAddr, _, _) = match peer {
             SocketAddr::V4(_) => {
-                let options = [libc::IP_RECVERR, libc::IP_MTU_DISCOVER];
+                let options = [libc::IP_PKTINFO, libc::IP_RECVERR, libc::IP_MTU_DISCOVER];
                 (Ipv4Addr::UNSPECIFIED.into(), libc::SOL_IP, options)
             }
             SocketAddr::V6(_) => {
-                let options = [libc::IPV6_RECVERR, libc::IPV6_MTU_DISCOVER];
+                let options = [libc::IPV6_RECVPKTINFO, libc::IPV6_RECVERR, libc::IPV6_MTU_DISCOVER];
                 (Ipv6Addr::UNSPECIFIED.into(), libc::SOL_IPV6, options)
             }
         };
         let socket = Socket::from(UdpSocket::bind((any, 0))?);
-        for (option, value) in options.into_iter().zip([1, libc::IP_PMTUDISC_DO]) {
+        for (option, value) in options.into_iter().zip([1, 1, libc::IP_PMTUDISC_DO]) {
             sys::set_option(&socket, level, option, value)?;
         }
         let socket = UdpSocket::from(socket);
         socket.connect(peer)?;
-        Ok(Self { local: socket.local_addr()?, socket, peer })
+        Ok(Self { local: socket.local_addr()?, socket, peer, return_interface: Cell::default() })
     }
 
     /// The source of the probes.
@@ -67,12 +67,14 @@ impl Prober {
     /// Sends a probe as long as the longest packet at `mtu`, or else a short one, and waits up to
     /// `patience` for its echo.
     pub fn ask(&self, mtu: Option<Mtu>, patience: Duration) -> Result<Option<Echo>, Obstacle> {
-        let probe = self.make(mtu);
+        // The short one is as long as the headers of an XRC WRITE with immediate data.
+        let len = SHORT_LEN + mtu.map_or(0, |mtu| mtu.bytes() as usize);
+        let probe = write(Kind::Full, 0, len, self.local, self.peer);
         self.socket.send(&probe).map_err(|error| self.obstacle(&error))?;
-        let (deadline, mut bytes) = (Instant::now() + patience, [0; 64]);
+        let deadline = Instant::now() + patience;
         // The timeout is refused once it is zero.
         while self.socket.set_read_timeout(Some(deadline - Instant::now())).is_ok() {
-            match self.socket.recv(&mut bytes).map(|len| Echo::parse(&bytes[..len])) {
+            match self.receive() {
                 Ok(Some(echo)) if usize::from(echo.len) == probe.len() => return Ok(Some(echo)),
                 Ok(_) => {}
                 Err(e) if matches!(e.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
@@ -82,24 +84,22 @@ impl Prober {
         Ok(None)
     }
 
-    fn make(&self, mtu: Option<Mtu>) -> Vec<u8> {
-        // An XRC WRITE with immediate data has this many more bytes of headers than a datagram.
-        const LONGER_HEADERS: usize = 16;
-        let mut payload = QUESTION.to_vec();
-        payload.resize(mtu.map_or(0, |mtu| mtu.bytes() as usize) + LONGER_HEADERS, 0);
-        let opcode = Opcode::only(Service::Ud, Operation::Send);
-        let headers = Headers::new(opcode, Qpn::new(0), Psn::new(0));
-        let packet = Packet { headers, payload: &payload };
-        let mut bytes = vec![0; packet.wire_len()];
-        packet.encode(&mut bytes);
-        let envelope = Envelope {
-            source: self.local.ip().into(),
-            destination: self.peer.ip().into(),
-            source_port: self.local.port(),
-            destination_port: self.peer.port(),
-        };
-        Icrc::new(&envelope, bytes.len()).seal(0, &mut bytes);
-        bytes
+    /// The interface that the last echo came in by.
+    pub fn return_interface(&self) -> Option<u32> {
+        self.return_interface.get()
+    }
+
+    fn receive(&self) -> io::Result<Option<Echo>> {
+        let (mut bytes, mut control) = ([0; 64], nix::cmsg_space!(libc::in6_pktinfo));
+        let (socket, mut data) = (self.socket.as_raw_fd(), [IoSliceMut::new(&mut bytes)]);
+        let message = recvmsg::<()>(socket, &mut data, Some(&mut control), MsgFlags::empty())?;
+        self.return_interface.set(match message.cmsgs().ok().and_then(|mut all| all.next()) {
+            Some(ControlMessageOwned::Ipv4PacketInfo(info)) => Some(info.ipi_ifindex as _),
+            Some(ControlMessageOwned::Ipv6PacketInfo(info)) => Some(info.ipi6_ifindex as _),
+            _ => None,
+        });
+        let len = message.bytes;
+        Ok(Echo::parse(&bytes[..len]))
     }
 
     fn obstacle(&self, error: &io::Error) -> Obstacle {
@@ -118,10 +118,11 @@ impl Prober {
 
     /// Takes an error from the socket's queue, and gives its type and code if it is ICMPv4's.
     fn next_icmp_error(&self) -> Option<(u8, u8)> {
-        let mut control = nix::cmsg_space!(libc::sock_extended_err, libc::sockaddr_in6);
+        let mut control =
+            nix::cmsg_space!(libc::in6_pktinfo, libc::sock_extended_err, libc::sockaddr_in6);
         let (socket, flags) = (self.socket.as_raw_fd(), MsgFlags::MSG_ERRQUEUE);
         let message = recvmsg::<()>(socket, &mut [], Some(&mut control), flags).ok()?;
-        match message.cmsgs().ok()?.next() {
+        match message.cmsgs().ok()?.last() {
             Some(ControlMessageOwned::Ipv4RecvErr(e, _)) => Some((e.ee_type, e.ee_code)),
             _ => Some((0, 0)),
         }

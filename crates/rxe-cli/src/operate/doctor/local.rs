@@ -6,7 +6,7 @@ use rxe_core::counters::Counter;
 use rxe_core::link::ROCE_PORT;
 use rxe_net::steering::{DEFAULT_SOCKET_BUFFER, Group, port_holders};
 
-use super::Finding;
+use super::{Finding, interface};
 
 /// Below this a receiver overflows often enough to cost bandwidth.
 const SMALL_BUFFER: usize = 1 << 20;
@@ -27,11 +27,17 @@ pub fn examine(daemon: &Result<Client, Error>) -> Vec<Finding> {
     if infos().all(|info| info.udp_port != ROCE_PORT) {
         findings.push(port());
     }
-    if status.devices.is_empty() {
+    let awaited = client.awaited().unwrap_or_default();
+    findings.extend(awaited.iter().map(|netdev| {
+        let message = format!("the daemon is waiting for an interface '{}'", Escaped(netdev));
+        Finding::problem("device", message, "create it, or correct the daemon's `netdev` setting")
+    }));
+    if status.devices.is_empty() && awaited.is_empty() {
         let fix = "rxe link add rxe0 --netdev IF";
         findings.push(Finding::problem("device", "the daemon has no devices", fix));
     }
     findings.extend(infos().map(device));
+    findings.extend(infos().flat_map(|info| interface::examine(&info.netdev)));
     let smallest = infos().map(|info| info.socket_buffer as usize).min();
     findings.push(buffers(smallest.unwrap_or_else(allowed_buffer)));
     findings.extend(history(&status));
@@ -89,8 +95,7 @@ fn history(status: &Status) -> impl Iterator<Item = Finding> {
         (
             Counter::BadIcrc,
             "packets with a wrong ICRC",
-            "run `rxe doctor` on the sender with this host's address, to look for NAT; \
-             if there is none, set RXE_SEGMENTATION=off there",
+            "run `rxe doctor` on the sender with this host's address, to look for NAT",
         ),
         (
             Counter::WrongPeer,

@@ -1,7 +1,9 @@
 //! `rxe doctor`: finds what stands in the way of RDMA, and says how to fix it.
 
+mod interface;
 mod knock;
 mod local;
+mod numbering;
 mod peer;
 
 use std::fmt::Display;

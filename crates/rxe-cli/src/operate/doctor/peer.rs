@@ -9,8 +9,9 @@ use rxe_core::link::ROCE_PORT;
 use rxe_net::interface::{Interface, leading_to};
 use rxe_net::probe::{Echo, Obstacle, Prober};
 
-use super::Finding;
+use super::interface::{self, STRICT_ARP};
 use super::knock::{self, Answers};
+use super::{Finding, numbering};
 
 /// The wait for each probe or knock. [`ROUNDS`] of both outlast the 3 s that ARP takes to fail.
 const PATIENCE: Duration = Duration::from_millis(400);
@@ -40,7 +41,12 @@ pub fn examine(peer: &str, daemon: Option<(Client, Answers)>) -> Vec<Finding> {
         }
         _ => Finding::ok("route", route),
     }];
-    let plane = daemon.filter(offered).map_or_else(|| knock::stand_in(netdev), Ok);
+    let daemon = daemon.filter(offered);
+    if daemon.is_none() {
+        // The interfaces that have devices have been looked at already.
+        findings.extend(interface::examine(netdev));
+    }
+    let plane = daemon.map_or_else(|| knock::stand_in(netdev), Ok);
     if let Err(error) = &plane {
         findings.push(Finding::error("peer", error));
     }
@@ -103,6 +109,9 @@ impl Way {
                     .map_err(|error| Finding::error("peer", &error))?;
             }
         }
+        if let Some(finding) = echo.filter(|_| !answered).and_then(|echo| self.detour(echo)) {
+            return Err(finding);
+        }
         let reached = match (echo, answered) {
             (_, true) => Finding::ok("peer", format!("{ip} answers on UDP port {ROCE_PORT}")),
             (Some(_), false) if plane.is_none() => {
@@ -125,7 +134,37 @@ impl Way {
             }
         };
         let intact = Finding::ok("icrc", "packets arrive unchanged, so their ICRC holds");
-        Ok(vec![reached, intact, self.path_mtu(echo.is_some())])
+        let mut findings = vec![reached, intact, self.path_mtu(echo.is_some())];
+        if ip.is_ipv4() && echo.is_some_and(|echo| echo.checks_numbers) {
+            findings.extend(numbering::examine(self.prober.local(), self.peer, PATIENCE, ROUNDS));
+        }
+        Ok(findings)
+    }
+
+    /// A device gets only what arrives on its own interface, at either end.
+    fn detour(&self, echo: Echo) -> Option<Finding> {
+        let (ip, netdev) = (self.peer.ip(), Escaped(&self.interface.name));
+        let (message, place) = if echo.astray {
+            let cause = "arrive there on another interface than the one that has that address";
+            (format!("packets for {ip} {cause}"), "the peer")
+        } else {
+            let index = self.prober.return_interface().filter(|i| *i != self.interface.index)?;
+            let other = Interface::all().ok()?.into_iter().find(|other| other.index == index)?;
+            let other = Escaped(&other.name);
+            (
+                format!("packets from {ip} arrive on another interface, {other}, not {netdev}"),
+                "this host",
+            )
+        };
+        let routes = "see that the routes lead to the interface that has the address";
+        let fix = match ip {
+            IpAddr::V4(_) => format!(
+                "if the two share a subnet, run {STRICT_ARP} on {place} and flush the other end's \
+                 ARP cache; if not, {routes}"
+            ),
+            IpAddr::V6(_) => routes.into(),
+        };
+        Some(Finding::problem("peer", message, fix))
     }
 
     fn blocked(&self, obstacle: Obstacle) -> Finding {
@@ -135,7 +174,10 @@ impl Way {
             Obstacle::Prohibited => (format!("a firewall refuses RoCE to {ip}"), allow),
             Obstacle::PortClosed => (
                 format!("{ip} is up, but UDP port {ROCE_PORT} is closed there"),
-                format!("start `rxe-daemon --netdev IF` on it; if that is running, {allow}"),
+                format!(
+                    "start `rxe-daemon --netdev IF` on it; if that is running, {allow}, and run \
+                     `rxe doctor` there, in case packets arrive on another interface"
+                ),
             ),
             Obstacle::Unreachable | Obstacle::TooLong => (
                 format!("{ip} is unreachable"),
