@@ -1,12 +1,13 @@
 """Runs snippets of Python on a test host, and looks at a process from outside."""
 
+import json
 import os
 import textwrap
 from pathlib import Path
 
 import pytest
 
-from harness import USER, Host, Process, has_real_users, stage
+from harness import USER, Host, Machine, Process, has_real_users, rxe, stage
 
 PRELUDE = """
 import os, signal, socket, sys, time
@@ -49,3 +50,11 @@ def only_line(process: Process) -> str:
     assert process.returncode, process.report()
     (line,) = process.stderr.splitlines()
     return line
+
+
+def examine(machine: Machine, *peer: str) -> dict[str, str]:
+    """The last finding of each of the doctor's checks, as "verdict: message | fix"."""
+    doctor = machine.run(*rxe("doctor", "--json", *peer), check=False)
+    findings = json.loads(doctor.stdout)
+    assert doctor.returncode == any(finding["verdict"] == "problem" for finding in findings)
+    return {f["check"]: f"{f['verdict']}: {f['message']} | {f['fix']}" for f in findings}

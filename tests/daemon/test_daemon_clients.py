@@ -2,6 +2,7 @@
 
 import signal
 import time
+from pathlib import Path
 
 import pytest
 
@@ -10,8 +11,10 @@ from harness import (
     ROOT_USER,
     USER,
     binary,
+    compile_c,
     counters,
     rxe,
+    rxe_run,
     start_daemon,
     status,
     wait_until,
@@ -253,3 +256,11 @@ def test_one_user_can_neither_see_nor_take_nor_inherit_anothers_socket(host):
     wait_until_reclaimed(host)
     turnover = "assert 1 not in [Client().open_shard()[0] for _ in range(100)]"
     host.run(*python(turnover), user=OTHER_USER)
+
+
+def test_a_client_cannot_offer_anothers_queue_pair_in_a_connection(host):
+    start_daemon(host)
+    owner = host.start(*rxe_run("ibv_rc_pingpong", "-g", 1))
+    (qp,) = owner.wait_for(lambda: [q for c in status(host)["clients"] for q in c["qps"]], "a QP")
+    program = compile_c(Path(__file__).with_name("borrowed_qp.c"))
+    assert host.run(*rxe_run(program, qp["qpn"])).stderr.count("belongs to another process") == 2

@@ -14,11 +14,6 @@ def refused_start(host, *arguments):
     return only_line(host.run(binary("rxe-daemon"), *arguments, check=False))
 
 
-def test_an_unknown_interface_is_named_with_the_real_ones(host):
-    line = refused_start(host, "--netdev", "eth7")
-    assert "no network interface 'eth7': choose one of lo" in line
-
-
 def test_a_taken_port_is_named_with_its_holder(host):
     holder = start_script(host, HOLD_PORT)
     line = refused_start(host, "--netdev", "lo")

@@ -1,23 +1,14 @@
 """Each diagnosis of `rxe doctor`, with the fault set up for it."""
 
-import json
 import signal
 
 import pytest
 
 from harness import rxe, rxe_run, start_daemon, wait_for_listener, wait_until
 
-from .scripts import python, start_script
+from .scripts import examine, python, start_script
 
 FAMILIES = pytest.mark.parametrize("family", ["ipv4", "ipv6"])
-
-
-def examine(machine, *peer):
-    """The last finding of each check, as "verdict: message | fix"."""
-    doctor = machine.run(*rxe("doctor", "--json", *peer), check=False)
-    findings = json.loads(doctor.stdout)
-    assert doctor.returncode == any(finding["verdict"] == "problem" for finding in findings)
-    return {f["check"]: f"{f['verdict']}: {f['message']} | {f['fix']}" for f in findings}
 
 
 def add_rule(host, chain, rule):

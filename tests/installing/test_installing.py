@@ -114,7 +114,7 @@ def test_a_c_program_links_to_the_libraries_with_the_system_headers(host):
     rxe = binary("rxe")
     move_data(host, rxe)
     variables = host.run(rxe, "env", "--plain", "--directory", host.directory / "rxe").stdout
-    run_linked_program(host, re.search(r"^LD_LIBRARY_PATH=(.*)", variables, re.M)[1])
+    run_linked_program(host, re.search(r"^LD_PRELOAD=([^:]*)/", variables, re.M)[1])
 
 
 @pytest.mark.parametrize("umask", ["000", "077"])

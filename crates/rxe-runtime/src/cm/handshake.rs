@@ -3,6 +3,7 @@
 //! Each step takes the queue pair, or none if the application moves its own by [`Id::changes`].
 
 use rxe_control::cm::Action;
+use rxe_core::Qpn;
 use rxe_core::cm::mad::room;
 use rxe_core::cm::{self, Offer, Path, RejectReason, Terms, Transport};
 use rxe_core::limits::{READ_DEPTH, Range, TIMER_CODE};
@@ -26,7 +27,7 @@ impl Id {
             Some(0) => TIMER_CODE.max as u8,
             chosen => chosen.unwrap_or(Path::ACK_TIMEOUT),
         };
-        self.tell(&state, Action::Connect { offer, traffic_class, ack_timeout })?;
+        self.propose(&state, offer.qpn, Action::Connect { offer, traffic_class, ack_timeout })?;
         state.role = Role::Active;
         Ok(())
     }
@@ -42,8 +43,16 @@ impl Id {
         check(&offer, if datagram { room::LOOKUP_REPLY } else { room::REPLY })?;
         state.depths = (offer.responder_resources, offer.initiator_depth);
         qp.filter(|_| !datagram).map_or(Ok(()), |qp| state.make_ready(qp))?;
-        state.answered = true;
-        self.tell(&state, Action::Accept(offer))
+        self.propose(&state, offer.qpn, Action::Accept(offer)).map(|()| state.answered = true)
+    }
+
+    /// The daemon refuses another process's queue pair, so it is waited for unless `qpn` is ours.
+    fn propose(&self, state: &State, qpn: Qpn, action: Action) -> Result<(), Error> {
+        let device = state.addresses.path.and_then(|path| self.engine.device(path.device.into()));
+        match device.is_some_and(|device| device.drivers().any(|own| own.slot == qpn.slot())) {
+            true => self.tell(state, action),
+            false => self.call(state, action).map(drop),
+        }
     }
 
     /// Refuses the request, or the reply.
