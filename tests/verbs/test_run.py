@@ -54,9 +54,9 @@ def test_a_failure_to_start_names_its_cause(host, arguments, code, reason):
 
 
 def test_runs_that_start_together_share_one_daemon_and_one_unpacking(host):
-    runs = [host.start(*rxe_run("sh", "-c", "ibv_devices; read line")) for _ in range(8)]
+    runs = [host.start(*rxe_run("sh", "-c", "ibv_devices; echo .; read _")) for _ in range(8)]
     for run in runs:
-        run.wait_for_output("rxe0")
+        run.wait_for_output(r"rxe0.*\n\.$")
     assert [run.stderr for run in runs] == [""] * 8
     daemons = [pid for pid in host.pids() if Path(f"/proc/{pid}/comm").read_text() == "rxe\n"]
     assert len(daemons) == 1 and len(status(host)["devices"]) == 1
