@@ -31,6 +31,13 @@ def test_ucx_perftest_moves_its_bytes_over_rdma(ends, transport, test):
     assert run_both(ends, transport, "ucx_perftest", options) >= ROUNDS * SIZE
 
 
+@pytest.mark.parametrize("transport", TRANSPORTS)
+def test_ucx_perftest_wakes_from_every_sleep(ends, transport):
+    """UCX polls, arms and sleeps, and does not poll again in between."""
+    options = ("-t", "tag_lat", "-E", "sleep", "-s", 8, "-n", 2000, "-w", 1)
+    assert run_both(ends, transport, "ucx_perftest", options) >= 2000 * 8
+
+
 def test_ucx_perftest_puts_straight_through_the_rc_transport(ends):
     options = ("-d", "rxe0:1", "-x", "rc_verbs", "-t", "put_bw", "-D", "zcopy")
     options += ("-s", SIZE, "-n", ROUNDS, "-w", 1)

@@ -5,20 +5,7 @@
 #include <sys/epoll.h>
 #include <time.h>
 
-#include "cases.h"
-
-static struct ibv_comp_channel *use_channel(struct end *end)
-{
-	*end = open_end();
-	struct ibv_comp_channel *channel = ibv_create_comp_channel(end->context);
-	CHECK(channel && (end->cq = ibv_create_cq(end->context, 16, end, channel, 0)));
-	return channel;
-}
-
-static int readable(int fd)
-{
-	return poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, 0);
-}
+#include "steps.h"
 
 CASE(a_channel_signals_afresh_for_each_event_and_honours_nonblock)
 {

@@ -5,6 +5,7 @@
 use std::ffi::c_int;
 use std::os::fd::RawFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
 
 use rxe_runtime::Uncancellable;
 
@@ -13,6 +14,7 @@ use crate::explain::explain;
 
 unsafe extern "C-unwind" {
     fn read(descriptor: RawFd, buffer: *mut u64, length: usize) -> isize;
+    fn pthread_testcancel();
 }
 
 /// For a call that returns zero, or the value of `errno`.
@@ -90,6 +92,30 @@ pub fn read_until(
             Err(_) => return -1,
         }
     }
+}
+
+/// For a call that waits for the program's other threads: repeats `attempt`, which may wait for as
+/// long as it is told, until that says it is done. The error is the value of `errno`.
+///
+/// Like a wait on a condition variable, it outlasts signals and can be cancelled. The entry point
+/// must be as for [`wait`].
+pub fn until(
+    name: &str,
+    attempt: impl Fn(Duration) -> Result<bool> + Copy,
+) -> std::result::Result<(), c_int> {
+    const TURN: Duration = Duration::from_millis(20);
+    const TURNS_TO_EXPLAIN: u64 = 500;
+    let mut turns = 0;
+    while !run(name, || attempt(TURN))? {
+        turns += 1;
+        if turns % TURNS_TO_EXPLAIN == 0 {
+            let _guard = Uncancellable::begin();
+            explain(format_args!("{name} waits for its events' acknowledgement"));
+        }
+        // SAFETY: nothing on the way has a destructor.
+        unsafe { pthread_testcancel() };
+    }
+    Ok(())
 }
 
 #[cold]

@@ -8,8 +8,10 @@ use std::cell::UnsafeCell;
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, required};
 
 /// An object that C code can hold.
 pub trait Object {
@@ -17,6 +19,17 @@ pub trait Object {
     const NAME: &str;
     /// Where in the object the program's pointer points.
     const OFFSET: usize = 0;
+
+    /// Whether its public `handle` field is as it was given. That is how Linux finds an object.
+    fn is_intact(&self) -> bool {
+        true
+    }
+}
+
+/// A value for the `handle` field of an object that has no number of its own.
+pub fn fresh_number() -> u32 {
+    static NEXT: AtomicU32 = AtomicU32::new(1);
+    NEXT.fetch_add(1, Relaxed)
 }
 
 /// A C pointer to a `T`: null, or, by the contract of every entry point, to a live object.
@@ -52,19 +65,27 @@ impl<T: Object> Handle<T> {
         self.optional().ok_or_else(|| Error::invalid(format!("the {} is null", T::NAME)))
     }
 
-    /// A reference that keeps the object alive, and makes [`Handle::destroy`] refuse.
-    pub fn share(self) -> Result<Arc<T>> {
-        self.get()?;
-        // SAFETY: the object is live and in an `Arc`; the new count pays for the new reference.
-        unsafe {
-            Arc::increment_strong_count(self.object());
-            Ok(Arc::from_raw(self.object()))
-        }
+    /// The object, for a call that would name it to the kernel.
+    pub fn named(&self) -> Result<&T> {
+        let changed = || format!("the handle field of the {} has been changed", T::NAME);
+        Some(self.get()?)
+            .filter(|it| it.is_intact())
+            .ok_or_else(|| Error::new(libc::ENOENT, changed()))
     }
 
-    /// As [`Handle::share`], for an argument that may be null.
+    /// A reference that keeps the object alive, and makes [`Handle::destroy`] refuse.
+    pub fn share(self) -> Result<Arc<T>> {
+        self.named()?;
+        required(self.share_optional(), T::NAME)
+    }
+
+    /// As [`Handle::share`], for an argument that may be null and needs no check.
     pub fn share_optional(self) -> Option<Arc<T>> {
-        self.optional().and_then(|_| self.share().ok())
+        // SAFETY: the object is live and in an `Arc`; the new count pays for the new reference.
+        self.optional().map(|_| unsafe {
+            Arc::increment_strong_count(self.object());
+            Arc::from_raw(self.object())
+        })
     }
 
     /// Ends the program's reference. The object lives on while others depend on it.
@@ -131,11 +152,21 @@ impl<T> PartialEq for Handle<T> {
     }
 }
 
-/// Names a type's [`Object`] in error messages.
+/// Names a type's [`Object`] in error messages, and perhaps says what its `handle` field must hold.
 macro_rules! object {
     ($type:ty, $name:literal) => {
         impl $crate::handle::Object for $type {
             const NAME: &str = $name;
+        }
+    };
+    ($type:ty, $name:literal, |$this:ident| $($field:ident).+ == $given:expr) => {
+        impl $crate::handle::Object for $type {
+            const NAME: &str = $name;
+
+            fn is_intact(&self) -> bool {
+                let $this = self;
+                $crate::handle::field!(self.c => $($field).+) == $given
+            }
         }
     };
 }

@@ -52,7 +52,7 @@ counters! {
 
     BadIcrc "dropped_bad_icrc" "Packets dropped for a wrong ICRC.",
     Truncated "dropped_truncated" "Packets dropped as too short for their headers.",
-    Oversized "dropped_oversized" "Packets dropped as longer than any MTU allows.",
+    Oversized "dropped_oversized" "Packets dropped as longer than any MTU, or datagrams than their receive.",
     BadVersion "dropped_bad_version" "Packets dropped for their transport version.",
     UnknownOpcode "dropped_unknown_opcode" "Packets dropped for an opcode that is not in use.",
     UnknownQp "dropped_unknown_qp" "Packets dropped because no such queue pair exists.",

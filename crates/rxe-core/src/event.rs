@@ -35,6 +35,10 @@ pub trait Observer: Send + Sync {
     /// A completion queue that was being watched has got a completion.
     fn stirred(&self) {}
 
+    /// A receive has left its queue, and no completion will name it: its queue pair was reset in
+    /// the middle of a message, or its completion queue had no room.
+    fn abandoned(&self, _id: u64) {}
+
     /// The queue pair has entered an error state. This comes before the completions.
     fn failed(&self, _failure: &Failure, _state: State) {}
 }

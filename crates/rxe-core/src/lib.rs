@@ -10,6 +10,7 @@ pub mod cm;
 pub mod completion;
 pub mod counters;
 pub mod driving;
+pub mod echoes;
 pub mod event;
 pub mod failure;
 pub mod icrc;

@@ -9,13 +9,15 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use crate::counters::{Counter, Counters};
+use crate::echoes::Echoes;
 use crate::frame::Joined;
 use crate::link::{Batch, Ends, Frame, Link, Reach};
 use crate::memory::KeyTable;
 use crate::numbers::Numbers;
 use crate::path::{PathId, PathReport, Paths, Turn};
 use crate::qp::{
-    Arrival, Attributes, Changes, Env, ModifyError, Qp, QpConfig, QpHandle, QpKind, State, XrcQueue,
+    Arrival, Attributes, BUSY_WAIT, Changes, Env, ModifyError, Qp, QpConfig, QpHandle, QpKind,
+    State, XrcQueue,
 };
 use crate::queue::{Doorbell, SizeError};
 use crate::sequel::{Rest, Sequel};
@@ -69,6 +71,7 @@ pub struct Shard {
     parked: Vec<u16>,
     timers: Timers,
     groups: FxHashMap<Gid, Vec<u16>>,
+    echoes: Echoes,
     numbers: Numbers,
     /// The bytes of requests that have come since one asked for an ACK, and when those were last many.
     unasked: usize,
@@ -100,6 +103,7 @@ impl Shard {
             parked: Vec::new(),
             timers: Timers::default(),
             groups: FxHashMap::default(),
+            echoes: Echoes::default(),
             numbers: Numbers::new(config.seed),
             unasked: 0,
             unhurried_at: Time::default(),
@@ -214,7 +218,11 @@ impl Shard {
             .get(&arrival.route.destination)
             .filter(|_| arrival.packet.headers.destination == Qpn::MULTICAST);
         let delivered = members.map_or(Err(Counter::UnknownQp), |members| {
-            members.iter().map(|&index| self.deliver(index, arrival)).fold(Ok(()), Result::and)
+            let deliver = |&index: &u16| {
+                let withheld = self.echoes.withholds(arrival, Qpn::from_parts(self.slot, index));
+                if withheld { Ok(()) } else { self.deliver(index, arrival) }
+            };
+            members.iter().map(deliver).fold(Ok(()), Result::and)
         });
         self.groups = groups;
         delivered
@@ -260,6 +268,9 @@ impl Shard {
             {
                 self.parked.push(index);
             }
+            if self.env.keys.take_held_up() {
+                self.timers.wake_by(index, self.env.now + BUSY_WAIT);
+            }
             match qp.owes_ack(self.env.now) {
                 true => self.acknowledging.push(index),
                 false => self.timers.wake_by(index, qp.deadline()),
@@ -270,6 +281,7 @@ impl Shard {
             }
         }
         self.acknowledge(link);
+        self.env.keys.leave_window();
         !self.ready.is_empty()
     }
 
@@ -387,6 +399,7 @@ impl Shard {
             members.retain(|&member| member != index);
             !members.is_empty()
         });
+        self.echoes.forget(qpn);
         self.numbers.rest(index);
     }
 
@@ -415,6 +428,11 @@ impl Shard {
         }
     }
 
+    /// Which queue pairs do not get their own multicast.
+    pub fn echoes_mut(&mut self) -> &mut Echoes {
+        &mut self.echoes
+    }
+
     /// Whether any queue pair is attached to `group`.
     pub fn has_members(&self, group: Gid) -> bool {
         self.groups.contains_key(&group)
@@ -422,10 +440,11 @@ impl Shard {
 
     /// Makes a shared receive queue known to XRC senders, or with `None` withdraws it.
     pub fn set_xrc_queue(&mut self, number: Srqn, queue: Option<XrcQueue>) {
-        match queue {
+        let old = match queue {
             Some(queue) => self.env.xrc_queues.insert(number, queue),
             None => self.env.xrc_queues.remove(&number),
         };
+        old.inspect(|old| self.qps.values_mut().for_each(|qp| qp.leave(old)));
     }
 
     /// Changes the largest datagram that the port can send.

@@ -343,3 +343,40 @@ fn a_receive_that_races_the_error_state_is_flushed() {
         assert_eq!(rest_of(&cq), [7]);
     });
 }
+
+#[test]
+fn a_purge_hides_nothing_else_from_a_poller_and_leaves_room_for_a_shard() {
+    model(|| {
+        let (cq, _) = completion_queue(2);
+        push(&cq, 0);
+        cq.push(Completion { qpn: Qpn::new(3), ..completion(1) }, false).unwrap();
+        let poller = spawn(&cq, |cq| cq.poll().unwrap().map(|done| done.id));
+        cq.purge(Qpn::new(3), true);
+        push(&cq, 2);
+        assert_eq!((poller.join().unwrap(), rest_of(&cq)), (Some(0), vec![2]));
+    });
+}
+
+#[test]
+fn a_purge_never_strikes_the_completion_that_takes_over_a_cell() {
+    model(|| {
+        let (cq, _) = completion_queue(1);
+        cq.push(Completion { qpn: Qpn::new(3), ..completion(0) }, false).unwrap();
+        let purger = spawn(&cq, |cq| cq.purge(Qpn::new(3), true));
+        cq.poll().unwrap();
+        push(&cq, 1);
+        purger.join().unwrap();
+        assert_eq!(rest_of(&cq), [1]);
+    });
+}
+
+#[test]
+fn a_completion_between_an_empty_poll_and_an_arming_is_announced_once() {
+    model(|| {
+        let (cq, events) = completion_queue(1);
+        let shard = spawn(&cq, |cq| push(cq, 0));
+        cq.arm(Arm::Any);
+        shard.join().unwrap();
+        assert_eq!(events.load(Relaxed), 1);
+    });
+}

@@ -218,8 +218,14 @@ impl Device {
 
     pub(crate) fn changed(&self, info: DeviceInfo, port_changed: bool, gids_changed: bool) {
         let (up, mtu) = (info.up, info.mtu());
+        let gids: Vec<_> = info.gids.iter().flatten().copied().collect();
         *lock(&self.info) = info;
-        self.drivers().for_each(|driver| _ = driver.with(|shard, _| shard.set_port_mtu(mtu)));
+        for driver in self.drivers() {
+            _ = driver.with(|shard, _| {
+                shard.set_port_mtu(mtu);
+                shard.echoes_mut().set_own_addresses(gids.iter().copied());
+            });
+        }
         if port_changed {
             let event = if up { AsyncEvent::PortActive } else { AsyncEvent::PortError };
             self.tell_contexts(|context| context.port_event(event));

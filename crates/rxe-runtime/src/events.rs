@@ -1,6 +1,6 @@
 //! A queue of events with a descriptor that `poll` and `epoll` can watch.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Mutex;
 
@@ -52,20 +52,39 @@ pub struct EventQueue<T> {
 }
 
 struct State<T> {
-    events: VecDeque<T>,
+    /// Each event and its subject, by its turn.
+    events: BTreeMap<u64, (Option<u64>, T)>,
+    /// The subject and the turn of each, so that withdrawing some does not look at the others.
+    subjects: BTreeSet<(Option<u64>, u64)>,
     closed: bool,
+}
+
+impl<T> State<T> {
+    fn remove(&mut self, turn: u64) -> Option<T> {
+        let (subject, event) = self.events.remove(&turn)?;
+        self.subjects.remove(&(subject, turn));
+        // An emptied tree would keep its last node.
+        if self.events.is_empty() {
+            (self.events, self.subjects) = Default::default();
+        }
+        Some(event)
+    }
 }
 
 impl<T> EventQueue<T> {
     /// An empty queue, whose descriptor blocks until its user says otherwise.
     pub fn new() -> Result<Self, Error> {
-        let tokens = Tokens::new()?;
-        Ok(Self { tokens, state: Mutex::new(State { events: VecDeque::new(), closed: false }) })
+        let (events, subjects, closed) = Default::default();
+        Ok(Self { tokens: Tokens::new()?, state: Mutex::new(State { events, subjects, closed }) })
     }
 
-    /// Adds an event.
-    pub fn push(&self, event: T) {
-        lock(&self.state).events.push_back(event);
+    /// Adds an event, which can be [withdrawn](Self::withdraw) if it has a subject.
+    pub fn push(&self, subject: Option<u64>, event: T) {
+        let mut state = lock(&self.state);
+        let turn = state.events.last_key_value().map_or(0, |(last, _)| last + 1);
+        state.events.insert(turn, (subject, event));
+        state.subjects.insert((subject, turn));
+        drop(state);
         self.tokens.add();
     }
 
@@ -92,23 +111,23 @@ impl<T> EventQueue<T> {
     }
 
     /// For a caller that has read eight bytes from the descriptor itself: gives the oldest event to
-    /// `take`, which runs before any [`retain`](Self::retain) can return. On `None`, read again.
+    /// `take`, which runs before any [`withdraw`](Self::withdraw) can return. On `None`, read again.
     pub fn claim<R>(&self, take: impl FnOnce(T) -> R) -> Result<Option<R>, Error> {
         let mut state = lock(&self.state);
-        match state.events.pop_front() {
+        let oldest = state.events.first_key_value().map(|(&turn, _)| turn);
+        match oldest.and_then(|turn| state.remove(turn)) {
             None if state.closed => Err(Error::DeviceLost),
             event => Ok(event.map(take)),
         }
     }
 
-    /// Withdraws the events that `keep` rejects, and returns them.
-    pub fn retain(&self, mut keep: impl FnMut(&T) -> bool) -> VecDeque<T> {
-        let mut state = lock(&self.state);
-        if state.events.iter().all(&mut keep) {
-            return VecDeque::new();
+    /// Withdraws the events about `subject`, and returns them in order.
+    pub fn withdraw(&self, subject: u64) -> Vec<T> {
+        let (mut state, mut withdrawn) = (lock(&self.state), Vec::new());
+        let all = (Some(subject), 0)..=(Some(subject), u64::MAX);
+        while let Some(&(_, turn)) = state.subjects.range(all.clone()).next() {
+            withdrawn.extend(state.remove(turn));
         }
-        let withdrawn: VecDeque<T>;
-        (state.events, withdrawn) = state.events.drain(..).partition(keep);
         drop(state);
         withdrawn.iter().for_each(|_| _ = self.tokens.try_take());
         withdrawn

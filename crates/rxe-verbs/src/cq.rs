@@ -62,7 +62,8 @@ impl Cq {
         sleeper.channel.until(timeout.into(), || sleeper.arm_and_poll())
     }
 
-    /// Asks for one announcement on its [`CompletionChannel`], for a completion added from now on.
+    /// Asks for one announcement on its [`CompletionChannel`], for the next completion. One that
+    /// waits already counts too, unless the queue has not been polled since its last announcement.
     pub fn arm(&self, arm: Arm) -> Result<()> {
         self.inner.arm(arm).map_err(Error::runtime)
     }

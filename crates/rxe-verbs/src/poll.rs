@@ -55,7 +55,7 @@ impl Sources {
             #[expect(unsafe_code)]
             // SAFETY: the queue gives each completion to one poller.
             let settled = unsafe { ledger::settle(Ticket(done.id)) };
-            // Only a withdrawn completion is a reason to look again.
+            // Its queue may have been reset or dropped since it was taken.
             if let Some((entry, unsignaled)) = settled {
                 let failure = (done.status != Status::Success).then(|| self.failure(done.qpn));
                 return Ok(Some(Completion::new(done, entry, unsignaled, failure.flatten())));

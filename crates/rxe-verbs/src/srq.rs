@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rxe_runtime::{self as runtime, SrqSpec};
 
-use crate::ledger::Ledger;
+use crate::ledger::{self, Ledger, Ticket};
 use crate::qp::post_receive;
 use crate::{Cq, Device, Error, Local, ObjectId, Pd, PostError, Result, Srqn};
 
@@ -29,8 +29,8 @@ impl Srq {
     fn new(pd: &Pd, depth: u32, sges: u32, xrc: Option<(&XrcDomain, &Cq)>) -> Result<Self> {
         let (id, ledger) = (ObjectId::new(), Arc::new(Ledger::new(pd.inner.context())?));
         let target = xrc.map(|(domain, cq)| (&domain.inner, &cq.inner));
-        let inner = pd.inner.create_srq(SrqSpec { depth, sges, xrc: target, token: id.0 });
-        let inner = inner.map_err(Error::runtime)?;
+        let spec = SrqSpec { depth, sges, xrc: target, accounted: true, token: id.0 };
+        let inner = pd.inner.create_srq(spec).map_err(Error::runtime)?;
         xrc.inspect(|(_, cq)| cq.sources.add_shared());
         Ok(Self { inner, ledger, pd: pd.clone(), id })
     }
@@ -48,6 +48,10 @@ impl Srq {
     /// Adds a receive, as [`Qp::post_receive`](crate::Qp::post_receive) does.
     #[expect(unsafe_code)]
     pub fn post_receive<'a>(&self, id: u64, into: impl Into<Local<'a>>) -> Result<(), PostError> {
+        for ticket in self.inner.take_abandoned() {
+            // SAFETY: the engine has finished with the receive, and names it only this once.
+            drop(unsafe { ledger::settle(Ticket(ticket)) });
+        }
         post_receive(&self.ledger, &self.pd, self.depth(), id, into.into(), |ticket, list| {
             // SAFETY: the ledger keeps the buffers until this receive completes.
             unsafe { self.inner.post(ticket.0, list) }

@@ -12,7 +12,7 @@ use super::query::{check_port, port_info};
 use super::{Context, Pd};
 use crate::call;
 use crate::error::{Error, Result, required};
-use crate::handle::{Handle, Out, Visible, object};
+use crate::handle::{Handle, Out, Visible, fresh_number, object};
 use crate::sys::*;
 
 /// The network header at the start of a received datagram's buffer.
@@ -23,9 +23,10 @@ pub struct Ah {
     c: Visible<ibv_ah>,
     pub(super) route: Route,
     pd: Arc<Pd>,
+    number: u32,
     _permit: Permit,
 }
-object!(Ah, "address handle");
+object!(Ah, "address handle", |ah| handle == ah.number);
 
 pub(super) fn route(context: &Context, address: &ibv_ah_attr) -> Result<Route> {
     if address.is_global == 0 {
@@ -38,10 +39,10 @@ pub(super) fn route(context: &Context, address: &ibv_ah_attr) -> Result<Route> {
 }
 
 fn create(pd: Handle<Pd>, address: &ibv_ah_attr) -> Result<Handle<Ah>> {
-    let context = &pd.get()?.context;
-    let c = Visible::new(ibv_ah { context: Handle::to(context), pd, handle: 0 });
+    let (context, number) = (&pd.get()?.context, fresh_number());
+    let c = Visible::new(ibv_ah { context: Handle::to(context), pd, handle: number });
     let _permit = context.inner.permit_address_handle()?;
-    Ok(Handle::new(Ah { c, route: route(context, address)?, pd: pd.share()?, _permit }))
+    Ok(Handle::new(Ah { c, route: route(context, address)?, pd: pd.share()?, number, _permit }))
 }
 
 /// The addresses that a datagram came by. An IPv4 header is in the second half of the area.
@@ -73,8 +74,17 @@ fn reply_address(
     completion: Option<&ibv_wc>,
     area: Option<&HeaderArea>,
 ) -> Result<ibv_ah_attr> {
-    if required(completion, "wc")?.wc_flags & IBV_WC_GRH == 0 {
-        return Err(Error::invalid("the completion is not that of a received datagram"));
+    let &ibv_wc { wc_flags, slid, sl, dlid_path_bits, .. } = required(completion, "wc")?;
+    let local = ibv_ah_attr {
+        dlid: slid,
+        sl,
+        src_path_bits: dlid_path_bits,
+        port_num,
+        ..Default::default()
+    };
+    // No address handle can be made of this on RoCE, but libibverbs gives it.
+    if wc_flags & IBV_WC_GRH == 0 {
+        return Ok(local);
     }
     let Route { source, destination, traffic_class, .. } = arrival(required(area, "grh")?)?;
     let gids = port_info(context, port_num)?.gids;
@@ -89,7 +99,7 @@ fn reply_address(
     })?;
     let dgid = ibv_gid { raw: source.0 };
     let grh = ibv_global_route { dgid, flow_label: 0, sgid_index, hop_limit: 255, traffic_class };
-    Ok(ibv_ah_attr { grh, is_global: 1, port_num, ..Default::default() })
+    Ok(ibv_ah_attr { grh, is_global: 1, ..local })
 }
 
 #[unsafe(no_mangle)]

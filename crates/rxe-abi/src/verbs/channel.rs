@@ -3,6 +3,8 @@
 use std::ffi::{c_int, c_void};
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
+use std::sync::atomic::AtomicI32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Context, Cq, events};
 use crate::error::Error;
@@ -17,6 +19,15 @@ pub struct CompChannel {
     context: Arc<Context>,
 }
 object!(CompChannel, "completion channel");
+
+impl CompChannel {
+    /// Keeps the public count of its queues.
+    pub(super) fn count_queues(&self, change: c_int) {
+        // SAFETY: the field is live and aligned, and the library changes it in no other way.
+        unsafe { AtomicI32::from_ptr(&raw mut (*self.c.as_ptr()).refcnt) }
+            .fetch_add(change, Relaxed);
+    }
+}
 
 #[unsafe(no_mangle)]
 pub extern "C" fn ibv_create_comp_channel(context: Handle<Context>) -> Handle<CompChannel> {
@@ -66,5 +77,8 @@ unsafe extern "C-unwind" fn ibv_get_cq_event(
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_ack_cq_events(cq: Handle<Cq>, count: u32) {
-    _ = call::briskly("ibv_ack_cq_events", || cq.get().map(|cq| cq.inner.acknowledge(count)));
+    _ = call::briskly("ibv_ack_cq_events", || {
+        events::acknowledge!(cq.get()?, comp_events_completed, count);
+        Ok(())
+    });
 }

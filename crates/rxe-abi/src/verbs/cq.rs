@@ -5,17 +5,16 @@ use std::sync::Arc;
 
 use rxe_core::Time;
 use rxe_core::completion::{Completion, Notice};
-use rxe_core::limits::CQ_ENTRIES;
+use rxe_core::limits::{CQ_ENTRIES, Range};
 use rxe_core::queue::Arm;
 use rxe_runtime::CqSpec;
 
 use super::critical::Critical;
 use super::events::Watched;
-use super::stale::Stale;
 use super::{CompChannel, Context, cq_ex};
 use crate::call;
 use crate::error::{Error, Result};
-use crate::handle::{Handle, Visible, field, object};
+use crate::handle::{Handle, Visible, field, fresh_number, object};
 use crate::sys::*;
 
 /// On an adapter a vector picks an interrupt. Here there is none, and all are alike.
@@ -27,16 +26,22 @@ pub struct Cq {
     pub inner: Watched<rxe_runtime::Cq>,
     /// The completion that the extended interface is reading.
     pub(super) current: Critical<(ibv_wc, Time)>,
-    pub(super) stale: Stale,
     channel: Option<Arc<CompChannel>>,
     context: Arc<Context>,
+    number: u32,
 }
-object!(Cq, "completion queue");
+object!(Cq, "completion queue", |cq| handle == cq.number);
+
+impl Drop for Cq {
+    fn drop(&mut self) {
+        self.channel.as_ref().inspect(|channel| channel.count_queues(-1));
+    }
+}
 
 /// Adapters round a queue's size up like this, and some programs count on the slack.
-fn round_up(entries: u32) -> u32 {
-    match CQ_ENTRIES.check(entries) {
-        Ok(_) => ((entries + 1).next_power_of_two() - 1).min(CQ_ENTRIES.max),
+pub(super) fn round_up(entries: u32, allowed: Range) -> u32 {
+    match allowed.check(entries) {
+        Ok(_) => ((entries + 1).next_power_of_two() - 1).min(allowed.max),
         Err(_) => entries,
     }
 }
@@ -49,16 +54,24 @@ pub(super) fn create(context: Handle<Context>, wanted: &ibv_cq_init_attr_ex) -> 
     }
     let inner = Watched::new(|token| {
         let channel = channel.optional().map(|channel| &channel.inner);
-        opened.inner.create_cq(CqSpec { capacity: round_up(cqe), channel, token })
+        opened.inner.create_cq(CqSpec { capacity: round_up(cqe, CQ_ENTRIES), channel, token })
     })?;
-    let cqe = inner.capacity() as c_int;
+    let (cqe, handle) = (inner.capacity() as c_int, fresh_number());
+    channel.optional().inspect(|channel| channel.count_queues(1));
     let cq = Handle::new(Cq {
-        c: Visible::new(ibv_cq_ex { context, channel, cq_context, cqe, ..cq_ex::operations() }),
+        c: Visible::new(ibv_cq_ex {
+            context,
+            channel,
+            cq_context,
+            handle,
+            cqe,
+            ..cq_ex::operations()
+        }),
         inner,
         current: Critical::default(),
-        stale: Stale::default(),
         channel: channel.share_optional(),
         context: context.share()?,
+        number: handle,
     });
     cq.get()?.inner.announce(cq);
     Ok(cq)
@@ -80,19 +93,20 @@ pub extern "C" fn ibv_create_cq(
 #[unsafe(no_mangle)]
 extern "C" fn ibv_resize_cq(cq: Handle<Cq>, entries: u32) -> c_int {
     call::errno("ibv_resize_cq", || {
-        let cq = cq.get()?;
-        cq.inner.resize(round_up(entries))?;
+        let cq = cq.named()?;
+        cq.inner.resize(round_up(entries, CQ_ENTRIES))?;
         field!(cq.c => cqe = cq.inner.capacity() as c_int);
         Ok(())
     })
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn ibv_destroy_cq(cq: Handle<Cq>) -> c_int {
-    call::errno("ibv_destroy_cq", || {
-        cq.get()?.inner.retire(cq, &cq.get()?.context)?;
-        cq.destroy()
-    })
+pub extern "C-unwind" fn ibv_destroy_cq(cq: Handle<Cq>) -> c_int {
+    let destroy = |patience| {
+        let Cq { inner, context, .. } = cq.get()?;
+        Ok(inner.retire(cq, context, patience)? && cq.destroy().map(|()| true)?)
+    };
+    call::until("ibv_destroy_cq", destroy).err().unwrap_or(0)
 }
 
 #[inline]
@@ -129,7 +143,7 @@ pub unsafe extern "C" fn poll_cq(cq: Handle<Cq>, room: c_int, mut out: *mut ibv_
         }
         let cq = cq.get()?;
         // SAFETY: the array has `room` entries, and no more are taken.
-        let count = cq.stale.poll(&cq.inner, room as usize, |completion| unsafe {
+        let count = cq.inner.poll(room as usize, |completion| unsafe {
             out.write(translate(&completion));
             out = out.add(1);
         })?;

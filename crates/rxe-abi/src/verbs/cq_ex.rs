@@ -1,11 +1,10 @@
 //! The extended polling interface: `ibv_start_poll` and the `ibv_wc_read_*` calls.
 
 use std::ffi::c_int;
-use std::time::SystemTime;
 
 use rxe_core::Time;
 
-use super::{Context, Cq, cq};
+use super::{Context, Cq, cq, wall_clock};
 use crate::call;
 use crate::error::{Result, offered, required};
 use crate::handle::{Handle, field};
@@ -56,14 +55,9 @@ pub(super) fn operations() -> ibv_cq_ex {
         read_sl: reader!(|wc, _| -> u8 { wc.sl }),
         read_dlid_path_bits: reader!(|wc, _| -> u8 { wc.dlid_path_bits }),
         read_completion_ts: reader!(|_, time| -> u64 { time.0 }),
-        read_completion_wallclock_ns: reader!(|_, time| -> u64 { wall_clock(time) }),
+        read_completion_wallclock_ns: reader!(|_, time| -> u64 { wall_clock::at(time) }),
         ..Default::default()
     }
-}
-
-fn wall_clock(time: Time) -> u64 {
-    let age = rxe_runtime::now() - time;
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(age).as_nanos() as u64
 }
 
 /// Makes the next completion the current one, and returns zero, or `ENOENT` if there is none.
@@ -73,7 +67,7 @@ fn wall_clock(time: Time) -> u64 {
 /// The calling thread must have entered `cq.current`.
 #[inline]
 unsafe fn advance(cq: &Cq) -> Result<c_int> {
-    let count = cq.stale.poll(&cq.inner, 1, |completion| {
+    let count = cq.inner.poll(1, |completion| {
         let wc = cq::translate(&completion);
         field!(cq.c => wr_id = wc.wr_id);
         field!(cq.c => status = wc.status);

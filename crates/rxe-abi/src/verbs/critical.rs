@@ -4,7 +4,6 @@
 //! fields of the one C structure, such as `wr_id`.
 
 use std::cell::UnsafeCell;
-use std::ops::{Deref, DerefMut};
 
 use super::lending_lock::LendingLock;
 
@@ -35,35 +34,5 @@ impl<T> Critical<T> {
     pub unsafe fn with<R>(&self, body: impl FnOnce(&mut T) -> R) -> R {
         // SAFETY: the caller's promise.
         body(unsafe { &mut *self.value.get() })
-    }
-
-    /// Enters, for a section that ends within the call.
-    pub fn lock(&self) -> Entered<'_, T> {
-        self.enter();
-        Entered(self)
-    }
-}
-
-pub struct Entered<'a, T>(&'a Critical<T>);
-
-impl<T> Deref for Entered<'_, T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        // SAFETY: the section lasts as long as this does.
-        unsafe { &*self.0.value.get() }
-    }
-}
-
-impl<T> DerefMut for Entered<'_, T> {
-    fn deref_mut(&mut self) -> &mut T {
-        // SAFETY: as for `deref`.
-        unsafe { &mut *self.0.value.get() }
-    }
-}
-
-impl<T> Drop for Entered<'_, T> {
-    fn drop(&mut self) {
-        self.0.leave();
     }
 }

@@ -12,7 +12,6 @@ use rxe_runtime::AsyncEvent;
 use super::{Context, PORT, lock};
 use crate::call;
 use crate::error::{Result, required};
-use crate::explain::explain;
 use crate::handle::{Handle, Object};
 use crate::sys::*;
 
@@ -32,8 +31,10 @@ struct Ledger {
 
 #[derive(Default)]
 struct Account {
-    /// The address of the handle that events name, while the program has it.
+    /// The address of the handle that events name.
     handle: Option<usize>,
+    /// Whether the program has begun to destroy that.
+    retired: bool,
     unacknowledged: u32,
 }
 
@@ -50,38 +51,52 @@ impl<T> Watched<T> {
         lock(&self.ledger.state).handle = Some(handle.address());
     }
 
-    /// Programs may acknowledge more events than they got.
-    pub(super) fn acknowledge(&self, count: u32) {
+    /// Programs may acknowledge more events than they got. `show` runs under the lock.
+    pub(super) fn acknowledge(&self, count: u32, show: impl FnOnce()) {
         let mut account = lock(&self.ledger.state);
+        show();
         account.unacknowledged = account.unacknowledged.saturating_sub(count);
-        if account.handle.is_none() {
+        if account.retired {
             self.ledger.settled.notify_all();
         }
     }
 
-    /// Delivers no more events for `handle`, and waits until those delivered are acknowledged.
-    pub(super) fn retire<H: Object>(&self, handle: Handle<H>, context: &Context) -> Result {
+    /// Delivers no more events for `handle`, and says whether those delivered have been
+    /// acknowledged within `patience`.
+    pub(super) fn retire<H: Object>(
+        &self,
+        handle: Handle<H>,
+        context: &Context,
+        patience: Duration,
+    ) -> Result<bool> {
         handle.ensure_unused()?;
         // The thread that would acknowledge them stayed with the parent.
         if context.inner.check_process().is_err() {
-            return Ok(());
+            return Ok(true);
         }
         let mut account = lock(&self.ledger.state);
-        if account.handle.take_if(|named| *named == handle.address()).is_none() {
-            return Ok(());
+        if account.handle != Some(handle.address()) {
+            return Ok(true);
         }
-        while account.unacknowledged > 0 {
-            let waited = self.ledger.settled.wait_timeout(account, Duration::from_secs(10));
-            let timeout;
-            (account, timeout) = waited.unwrap_or_else(PoisonError::into_inner);
-            if timeout.timed_out() {
-                let name = H::NAME;
-                explain(format_args!("destroying a {name} waits for its events' acknowledgement"));
-            }
-        }
-        Ok(())
+        account.retired = true;
+        let owed = |account: &mut Account| account.unacknowledged > 0;
+        let waited = self.ledger.settled.wait_timeout_while(account, patience, owed);
+        let (mut account, timeout) = waited.unwrap_or_else(PoisonError::into_inner);
+        Ok(account.handle.take_if(|_| !timeout.timed_out()).is_some())
     }
 }
+
+/// Acknowledges events of an object, and counts them in its public field too.
+macro_rules! acknowledge {
+    ($object:expr, $($field:ident).+, $count:expr) => {{
+        let (object, count) = ($object, $count);
+        object.inner.acknowledge(count, || {
+            let total = $crate::handle::field!(object.c => $($field).+).wrapping_add(count);
+            $crate::handle::field!(object.c => $($field).+ = total);
+        })
+    }};
+}
+pub(super) use acknowledge;
 
 impl<T> Deref for Watched<T> {
     type Target = T;
@@ -102,7 +117,7 @@ pub(super) unsafe fn deliver<H>(token: u64) -> Option<Handle<H>> {
     // SAFETY: the caller's promise.
     let ledger = unsafe { &*std::ptr::with_exposed_provenance::<Ledger>(token as usize) };
     let mut account = lock(&ledger.state);
-    let address = account.handle?;
+    let address = account.handle.filter(|_| !account.retired)?;
     account.unacknowledged = account.unacknowledged.wrapping_add(1);
     // SAFETY: the handle cannot now be destroyed before the event is acknowledged.
     Some(unsafe { Handle::at(address) })
@@ -166,16 +181,22 @@ unsafe extern "C-unwind" fn ibv_get_async_event(
 unsafe extern "C" fn ibv_ack_async_event(event: Option<&ibv_async_event>) {
     call::null("ibv_ack_async_event", || {
         let &ibv_async_event { element, event_type } = required(event, "event")?;
-        // SAFETY: the type tells which member `translate` wrote.
-        unsafe {
-            match event_type {
-                IBV_EVENT_CQ_ERR => element.cq.get()?.inner.acknowledge(1),
-                IBV_EVENT_SRQ_LIMIT_REACHED => element.srq.get()?.inner.acknowledge(1),
-                IBV_EVENT_QP_FATAL..=IBV_EVENT_SQ_DRAINED | IBV_EVENT_QP_LAST_WQE_REACHED => {
-                    element.qp.get()?.inner.acknowledge(1);
-                }
-                _ => {}
+        // SAFETY: the type tells which member `translate` wrote, and only that is read.
+        let (cq, srq, qp) = unsafe { (|| element.cq, || element.srq, || element.qp) };
+        match event_type {
+            IBV_EVENT_CQ_ERR => {
+                let cq = cq();
+                acknowledge!(cq.get()?, async_events_completed, 1);
             }
+            IBV_EVENT_SRQ_LIMIT_REACHED => {
+                let srq = srq();
+                acknowledge!(srq.get()?, events_completed, 1);
+            }
+            IBV_EVENT_QP_FATAL..=IBV_EVENT_SQ_DRAINED | IBV_EVENT_QP_LAST_WQE_REACHED => {
+                let qp = qp();
+                acknowledge!(qp.get()?, qp_base.events_completed, 1);
+            }
+            _ => {}
         }
         Ok(())
     });

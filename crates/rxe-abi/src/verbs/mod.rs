@@ -27,8 +27,8 @@ mod qp_ex;
 mod query;
 mod rate;
 mod srq;
-mod stale;
 mod system;
+mod wall_clock;
 mod xrcd;
 
 pub use ah::Ah;

@@ -21,8 +21,9 @@ pub struct Mr {
     inner: Mutex<(rxe_runtime::Mr, Arc<Pd>)>,
     /// The device memory or buffer that it lies in.
     memory: Option<Arc<dyn Any + Send + Sync>>,
+    number: u32,
 }
-object!(Mr, "memory region");
+object!(Mr, "memory region", |mr| handle == mr.number);
 
 impl Mr {
     pub(super) fn publish(
@@ -40,7 +41,7 @@ impl Mr {
             lkey: inner.lkey().0,
             rkey: inner.rkey().0,
         });
-        Handle::new(Self { c, inner: Mutex::new((inner, pd)), memory })
+        Handle::new(Self { c, number: inner.lkey().0, inner: Mutex::new((inner, pd)), memory })
     }
 }
 
@@ -145,9 +146,16 @@ unsafe extern "C" fn ibv_rereg_mr(
     flags: u32,
 ) -> c_int {
     let outcome = call::run("ibv_rereg_mr", || {
-        let mr = mr.get()?;
+        let mr = mr.named()?;
         if changes & !IBV_REREG_MR_FLAGS_SUPPORTED != 0 || mr.memory.is_some() {
             return Err(Error::invalid("unknown flags, or a region in memory of the library's"));
+        }
+        if changes & IBV_REREG_MR_CHANGE_TRANSLATION != 0 && (addr.is_null() || length == 0)
+            || changes & IBV_REREG_MR_CHANGE_ACCESS == 0 && flags != 0
+        {
+            return Err(Error::invalid(
+                "the new range is empty, or access is set without its flag",
+            ));
         }
         let (inner, domain) = &mut *lock(&mr.inner);
         let mut new = inner.registration();

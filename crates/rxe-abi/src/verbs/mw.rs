@@ -19,7 +19,7 @@ pub struct Mw {
     inner: rxe_runtime::Mw,
     pd: Arc<Pd>,
 }
-object!(Mw, "memory window");
+object!(Mw, "memory window", |mw| handle == mw.inner.rkey().0);
 
 pub extern "C" fn alloc_mw(pd: Handle<Pd>, r#type: u32) -> Handle<Mw> {
     call::null("ibv_alloc_mw", || {
@@ -39,15 +39,21 @@ pub extern "C" fn dealloc_mw(mw: Handle<Mw>) -> c_int {
     call::errno("ibv_dealloc_mw", || mw.destroy())
 }
 
-/// The work that binds a window. Of `tag`, the low eight bits go into its new key.
+/// The work that binds a window. Of `tag`, the low eight bits go into its new key. A type 2
+/// window shows that key at once, for the programs that read it there.
 pub(super) fn bind(
     mw: Handle<Mw>,
     kind: WindowKind,
     tag: u32,
     to: &ibv_mw_bind_info,
 ) -> Result<Bind> {
+    let window = mw.get()?;
+    let rkey = Rkey(window.inner.rkey().0 & !0xff | tag & 0xff);
+    if kind == WindowKind::Type2 && field!(window.c => r#type) == IBV_MW_TYPE_2 {
+        field!(window.c => rkey = rkey.0);
+    }
     Ok(Bind {
-        rkey: Rkey(mw.get()?.inner.rkey().0 & !0xff | tag & 0xff),
+        rkey,
         kind,
         region: Lkey(to.mr.optional().map_or(0, |mr| field!(mr.c => lkey))),
         address: to.addr,

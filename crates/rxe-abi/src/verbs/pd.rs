@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::Context;
 use crate::call;
 use crate::error::{offered, required};
-use crate::handle::{Handle, Visible, object};
+use crate::handle::{Handle, Visible, fresh_number, object};
 use crate::sys::*;
 
 #[repr(C)]
@@ -17,8 +17,9 @@ pub struct Pd {
     base: Option<Arc<Pd>>,
     pub(super) thread: Option<Arc<Td>>,
     pub context: Arc<Context>,
+    number: u32,
 }
-object!(Pd, "protection domain");
+object!(Pd, "protection domain", |pd| handle == pd.number);
 
 /// A thread domain. Its queue pairs are on a shard of their own, while there are shards to spare.
 #[repr(C)]
@@ -32,8 +33,10 @@ object!(Td, "thread domain");
 #[unsafe(no_mangle)]
 pub extern "C" fn ibv_alloc_pd(context: Handle<Context>) -> Handle<Pd> {
     call::null("ibv_alloc_pd", || {
+        let number = fresh_number();
         Ok(Handle::new(Pd {
-            c: Visible::new(ibv_pd { context, handle: 0 }),
+            c: Visible::new(ibv_pd { context, handle: number }),
+            number,
             inner: Arc::new(context.get()?.inner.alloc_pd()?),
             base: None,
             thread: None,
@@ -50,9 +53,11 @@ pub extern "C" fn alloc_parent_domain(
     call::null("ibv_alloc_parent_domain", || {
         let &ibv_parent_domain_init_attr { pd, td, comp_mask, .. } = required(attributes, "attr")?;
         let known = IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT;
-        offered(comp_mask, known)?;
+        offered(comp_mask, known | IBV_PARENT_DOMAIN_INIT_ATTR_ALLOW_CC_UNPROTECTED_ALLOC)?;
+        let number = fresh_number();
         Ok(Handle::new(Pd {
-            c: Visible::new(ibv_pd { context, handle: 0 }),
+            c: Visible::new(ibv_pd { context, handle: number }),
+            number,
             inner: Arc::clone(&pd.get()?.inner),
             base: Some(pd.share()?),
             thread: td.share_optional(),

@@ -35,7 +35,7 @@ pub struct Qp {
     _uses: Vec<Option<Arc<dyn Any + Send + Sync>>>,
     pub context: Arc<Context>,
 }
-object!(Qp, "queue pair");
+object!(Qp, "queue pair", |qp| qp_base.handle == qp.inner.qpn().get());
 
 impl Qp {
     /// Shows the program what the connection manager has done to the queue pair.
@@ -95,7 +95,8 @@ pub fn qp_kind(qp_type: u32) -> Result<QpKind> {
         IBV_QPT_UD => QpKind::Ud,
         IBV_QPT_XRC_SEND => QpKind::XrcSend,
         IBV_QPT_XRC_RECV => QpKind::XrcReceive,
-        _ => return Err(Error::NOT_OFFERED),
+        IBV_QPT_RAW_PACKET | IBV_QPT_DRIVER => return Err(Error::NOT_OFFERED),
+        _ => return Err(Error::invalid(format!("there are no queue pairs of type {qp_type}"))),
     })
 }
 
@@ -105,9 +106,9 @@ fn create(wanted: &mut ibv_qp_init_attr_ex) -> Result<Handle<Qp>> {
     let domains = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD;
     let flags = IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
     offered(wanted.comp_mask, domains | flags)?;
-    if has(IBV_QP_INIT_ATTR_CREATE_FLAGS) {
-        offered(wanted.create_flags, 0_u32)?;
-    }
+    let flags = if has(IBV_QP_INIT_ATTR_CREATE_FLAGS) { wanted.create_flags } else { 0 };
+    // Padding is only permitted, never required.
+    offered(flags, IBV_QP_CREATE_BLOCK_SELF_MCAST_LB | IBV_QP_CREATE_PCI_WRITE_END_PADDING)?;
     let kind = qp_kind(wanted.qp_type)?;
     if has(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) {
         offered(wanted.send_ops_flags, qp_ex::offered_on(kind))?;
@@ -129,6 +130,9 @@ fn create(wanted: &mut ibv_qp_init_attr_ex) -> Result<Handle<Qp>> {
         }
         _ => return Err(Error::invalid("comp_mask lacks the protection domain")),
     };
+    if flags & IBV_QP_CREATE_BLOCK_SELF_MCAST_LB != 0 {
+        inner.block_own_multicast()?;
+    }
     wanted.cap = made.cap;
     let qp = Qp::publish(inner, &made)?;
     qp.get()?.inner.announce(qp);
@@ -150,7 +154,11 @@ fn settle(kind: QpKind, mut made: ibv_qp_init_attr_ex) -> Result<ibv_qp_init_att
     cap.max_inline_data = cap.max_inline_data.max(free.min(limits::INLINE_BYTES.max));
     (cap.max_recv_wr, cap.max_recv_sge) = match kind == QpKind::XrcSend || !made.srq.is_null() {
         true => (0, 0),
-        false => (cap.max_recv_wr, cap.max_recv_sge.max(1)),
+        false if limits::QUEUE_DEPTH.check(cap.max_recv_wr).is_err() || cap.max_recv_wr == 0 => {
+            (cap.max_recv_wr, cap.max_recv_sge.max(1))
+        }
+        // As on adapters. The queue's ring has that many cells anyway.
+        false => (cap.max_recv_wr.next_power_of_two(), cap.max_recv_sge.max(1)),
     };
     if kind == QpKind::XrcSend {
         (made.recv_cq, made.srq) = Default::default();
@@ -160,12 +168,14 @@ fn settle(kind: QpKind, mut made: ibv_qp_init_attr_ex) -> Result<ibv_qp_init_att
 }
 
 fn create_in_pd(kind: QpKind, made: &ibv_qp_init_attr_ex) -> Result<Watched<rxe_runtime::Qp>> {
-    let (pd, send_cq, cap) = (made.pd.get()?, &*made.send_cq.get()?.inner, made.cap);
+    let (pd, send_cq, cap) = (made.pd.named()?, &*made.send_cq.named()?.inner, made.cap);
     let receives = match made.srq.optional() {
         _ if kind == QpKind::XrcSend => ReceiveSpec::None,
-        Some(srq) => ReceiveSpec::Shared { srq: &srq.inner, cq: &made.recv_cq.get()?.inner },
+        Some(_) => {
+            ReceiveSpec::Shared { srq: &made.srq.named()?.inner, cq: &made.recv_cq.named()?.inner }
+        }
         None => {
-            let cq = &made.recv_cq.get()?.inner;
+            let cq = &made.recv_cq.named()?.inner;
             ReceiveSpec::Own { depth: cap.max_recv_wr, sges: cap.max_recv_sge, cq }
         }
     };
@@ -233,27 +243,27 @@ pub extern "C" fn open_qp(_: Handle<Context>, wanted: Option<&ibv_qp_open_attr>)
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn ibv_destroy_qp(qp: Handle<Qp>) -> c_int {
-    call::errno("ibv_destroy_qp", || {
+pub extern "C-unwind" fn ibv_destroy_qp(qp: Handle<Qp>) -> c_int {
+    let destroy = |patience| {
         let Qp { inner, context, .. } = qp.get()?;
         if inner.in_groups() {
             return Err(Error::new(libc::EBUSY, "the queue pair is still in a multicast group"));
         }
-        inner.retire(qp, context)?;
-        qp.destroy()
-    })
+        Ok(inner.retire(qp, context, patience)? && qp.destroy().map(|()| true)?)
+    };
+    call::until("ibv_destroy_qp", destroy).err().unwrap_or(0)
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn ibv_attach_mcast(qp: Handle<Qp>, group: Option<&[u8; 16]>, _lid: u16) -> c_int {
     call::errno("ibv_attach_mcast", || {
-        Ok(qp.get()?.inner.attach_multicast(Gid(*required(group, "gid")?))?)
+        Ok(qp.named()?.inner.attach_multicast(Gid(*required(group, "gid")?))?)
     })
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn ibv_detach_mcast(qp: Handle<Qp>, group: Option<&[u8; 16]>, _lid: u16) -> c_int {
     call::errno("ibv_detach_mcast", || {
-        Ok(qp.get()?.inner.detach_multicast(Gid(*required(group, "gid")?))?)
+        Ok(qp.named()?.inner.detach_multicast(Gid(*required(group, "gid")?))?)
     })
 }

@@ -64,14 +64,9 @@ fn changes(qp: &Qp, attr: &ibv_qp_attr, bits: u32) -> Result<Changes> {
 #[unsafe(no_mangle)]
 pub extern "C" fn ibv_modify_qp(qp: Handle<Qp>, attr: Option<&ibv_qp_attr>, mask: u32) -> c_int {
     call::errno("ibv_modify_qp", || {
-        let (qp, attr) = (qp.get()?, required(attr, "attr")?);
+        let (qp, attr) = (qp.named()?, required(attr, "attr")?);
         let changes = changes(qp, attr, mask)?;
         qp.inner.modify(&changes)?;
-        if changes.state == Some(State::Reset) {
-            for cq in [field!(qp.c => qp_base.send_cq), field!(qp.c => qp_base.recv_cq)] {
-                cq.optional().inspect(|cq| cq.stale.note_reset(qp.inner.qpn()));
-            }
-        }
         if changes.route.is_some() {
             *lock(&qp.address) = attr.ah_attr;
         }
@@ -90,7 +85,7 @@ pub extern "C" fn ibv_query_qp(
     init_out: Out<ibv_qp_init_attr>,
 ) -> c_int {
     call::errno("ibv_query_qp", || {
-        let qp = qp.get()?;
+        let qp = qp.named()?;
         let now = qp.inner.query()?;
         required(out, "attr")?.write(ibv_qp_attr {
             qp_state: now.state as u32,

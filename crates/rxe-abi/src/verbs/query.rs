@@ -37,6 +37,7 @@ fn device_attributes(info: &DeviceInfo) -> ibv_device_attr {
         max_qp,
         max_qp_wr: limits::QUEUE_DEPTH.max,
         device_cap_flags: IBV_DEVICE_CURR_QP_STATE_MOD
+            | IBV_DEVICE_UD_AV_PORT_ENFORCE
             | IBV_DEVICE_PORT_ACTIVE_EVENT
             | IBV_DEVICE_SYS_IMAGE_GUID
             | IBV_DEVICE_RC_RNR_NAK_GEN
@@ -88,6 +89,7 @@ fn extended_attributes(info: &DeviceInfo) -> ibv_device_attr_ex {
         let ud = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV;
         let uc = ud | IBV_ODP_SUPPORT_WRITE;
         let rc = uc | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC;
+        let rc = rc | IBV_ODP_SUPPORT_FLUSH | IBV_ODP_SUPPORT_ATOMIC_WRITE;
         attributes.odp_caps.general_caps = (IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT).into();
         attributes.odp_caps.per_transport_caps = [rc, uc, ud];
         attributes.xrc_odp_caps = rc;
@@ -155,11 +157,14 @@ pub extern "C" fn ibv_query_device(context: Handle<Context>, out: Out<ibv_device
 
 pub unsafe extern "C" fn query_device_ex(
     context: Handle<Context>,
-    _input: *const u32,
+    input_mask: Option<&u32>,
     out: *mut ibv_device_attr_ex,
     size: usize,
 ) -> c_int {
     call::errno("ibv_query_device_ex", || {
+        if input_mask.is_some_and(|&mask| mask != 0) || size < size_of::<ibv_device_attr>() {
+            return Err(Error::invalid("input->comp_mask is not 0, or the result has no room"));
+        }
         let attributes = extended_attributes(&context.get()?.inner.info()?);
         // SAFETY: the header passes the size of its structure.
         unsafe { fill(out, size, &attributes) }

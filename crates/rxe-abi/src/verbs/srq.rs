@@ -3,13 +3,15 @@
 use std::ffi::c_int;
 use std::sync::Arc;
 
+use rxe_core::limits::QUEUE_DEPTH;
 use rxe_runtime::SrqSpec;
 
+use super::cq::round_up;
 use super::events::Watched;
 use super::{Context, Cq, Pd, Xrcd};
 use crate::call;
 use crate::error::{Error, Result, offered, required};
-use crate::handle::{Handle, Out, Visible, object};
+use crate::handle::{Handle, Out, Visible, fresh_number, object};
 use crate::sys::*;
 
 #[repr(C)]
@@ -18,8 +20,9 @@ pub struct Srq {
     pub inner: Watched<rxe_runtime::Srq>,
     xrc: Option<(Arc<Xrcd>, Arc<Cq>)>,
     pd: Arc<Pd>,
+    number: u32,
 }
-object!(Srq, "shared receive queue");
+object!(Srq, "shared receive queue", |srq| handle == srq.number);
 
 /// Creates a queue, and writes its real size back to `wanted`.
 fn create(
@@ -31,13 +34,13 @@ fn create(
     let domain = pd.share()?;
     let inner = Watched::new(|token| {
         let xrc = xrc.as_ref().map(|(xrcd, cq)| (&xrcd.domain.inner, &*cq.inner));
-        let (depth, sges) = (wanted.max_wr, wanted.max_sge.max(1));
-        domain.inner.create_srq(SrqSpec { depth, sges, xrc, token })
+        let (depth, sges) = (round_up(wanted.max_wr, QUEUE_DEPTH), wanted.max_sge.max(1));
+        domain.inner.create_srq(SrqSpec { depth, sges, xrc, accounted: false, token })
     })?;
     (wanted.max_wr, wanted.max_sge) = (inner.depth(), inner.sges());
-    let context = Handle::to(&domain.context);
-    let c = Visible::new(ibv_srq { context, srq_context, pd, ..Default::default() });
-    let srq = Handle::new(Srq { c, inner, xrc, pd: domain });
+    let (context, handle) = (Handle::to(&domain.context), fresh_number());
+    let c = Visible::new(ibv_srq { context, srq_context, pd, handle, ..Default::default() });
+    let srq = Handle::new(Srq { c, inner, xrc, pd: domain, number: handle });
     srq.get()?.inner.announce(srq);
     Ok(srq)
 }
@@ -82,14 +85,15 @@ extern "C" fn ibv_modify_srq(srq: Handle<Srq>, wanted: Option<&ibv_srq_attr>, ma
         offered(mask, IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT)?;
         let depth = (mask & IBV_SRQ_MAX_WR != 0).then_some(wanted.max_wr);
         let low_water = (mask & IBV_SRQ_LIMIT != 0).then_some(wanted.srq_limit);
-        Ok(srq.get()?.inner.modify(depth, low_water)?)
+        let depth = depth.map(|depth| round_up(depth, QUEUE_DEPTH));
+        Ok(srq.named()?.inner.modify(depth, low_water)?)
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_query_srq(srq: Handle<Srq>, out: Out<ibv_srq_attr>) -> c_int {
     call::errno("ibv_query_srq", || {
-        let srq = &srq.get()?.inner;
+        let srq = &srq.named()?.inner;
         let (max_wr, max_sge, srq_limit) = (srq.depth(), srq.sges(), srq.low_water());
         required(out, "srq_attr")?.write(ibv_srq_attr { max_wr, max_sge, srq_limit });
         Ok(())
@@ -106,9 +110,10 @@ pub extern "C" fn get_srq_num(srq: Handle<Srq>, out: Out<u32>) -> c_int {
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn ibv_destroy_srq(srq: Handle<Srq>) -> c_int {
-    call::errno("ibv_destroy_srq", || {
-        srq.get()?.inner.retire(srq, &srq.get()?.pd.context)?;
-        srq.destroy()
-    })
+pub extern "C-unwind" fn ibv_destroy_srq(srq: Handle<Srq>) -> c_int {
+    let destroy = |patience| {
+        let Srq { inner, pd, .. } = srq.get()?;
+        Ok(inner.retire(srq, &pd.context, patience)? && srq.destroy().map(|()| true)?)
+    };
+    call::until("ibv_destroy_srq", destroy).err().unwrap_or(0)
 }

@@ -1,10 +1,12 @@
 //! From a key, an address and a length to bytes.
 
 use std::sync::Arc;
+use std::task::Poll;
 
 use rustc_hash::FxHashMap;
 
 use super::region::Span;
+use super::visit::Visit;
 use super::{Access, Bind, BindError, Denied, Pd, Region, Window};
 use crate::wire::Reth;
 use crate::work::Sge;
@@ -29,44 +31,48 @@ enum Keyed {
 /// Every shard has a copy. Lookups therefore share nothing, and removing a key from a shard waits
 /// for the batch in hand merely by needing the shard.
 #[derive(Clone, Default)]
-pub struct KeyTable(FxHashMap<u32, Keyed>);
+pub struct KeyTable {
+    keyed: FxHashMap<u32, Keyed>,
+    visit: Visit,
+}
 
 impl KeyTable {
     /// Adds a region, in place of any with the same key.
     pub fn insert_region(&mut self, region: Arc<Region>) {
-        self.0.insert(region.lkey().0 >> 8, Keyed::Region(region));
+        self.keyed.insert(region.lkey().0 >> 8, Keyed::Region(region));
     }
 
     /// Adds a window.
     pub fn insert_window(&mut self, window: Arc<Window>) {
-        self.0.insert(window.index(), Keyed::Window(window));
+        self.keyed.insert(window.index(), Keyed::Window(window));
     }
 
     /// Removes the region or window that has, or had, this key.
     pub fn remove(&mut self, key: Rkey) {
-        self.0.remove(&(key.0 >> 8));
+        self.keyed.remove(&(key.0 >> 8));
     }
 
     /// Whether a region or window with this key could be added.
     pub fn is_free(&self, key: Rkey) -> bool {
-        !self.0.contains_key(&(key.0 >> 8))
+        !self.keyed.contains_key(&(key.0 >> 8))
     }
 
     /// How many regions and windows there are.
     pub fn count(&self) -> usize {
-        self.0.len()
+        self.keyed.len()
     }
 
     /// The region with this key.
     #[inline(always)]
     pub fn region(&self, lkey: Lkey) -> Result<&Region, Denied> {
-        match self.0.get(&(lkey.0 >> 8)) {
+        match self.keyed.get(&(lkey.0 >> 8)) {
             Some(Keyed::Region(region)) if region.lkey() == lkey => Ok(region),
             _ => Err(Denied::UnknownKey(lkey.0)),
         }
     }
 
-    /// The bytes that a peer names.
+    /// The bytes that a peer names. Those of a window may be used until the next call of this, or
+    /// of [`leave_window`](Self::leave_window).
     #[inline(always)]
     pub(crate) fn remote(
         &self,
@@ -75,11 +81,11 @@ impl KeyTable {
         needed: Access,
     ) -> Result<Span<'_>, Denied> {
         let length = at.length.into();
-        match self.0.get(&(at.rkey.0 >> 8)) {
+        match self.keyed.get(&(at.rkey.0 >> 8)) {
             Some(Keyed::Region(region)) if region.rkey() == at.rkey => {
                 region.span(by.pd, at.address, length, needed)
             }
-            Some(Keyed::Window(window)) => {
+            Some(Keyed::Window(window)) if self.visit.enter(window) => {
                 let (region, address) =
                     window.translate(by, at.rkey, at.address, length, needed)?;
                 self.region(region)?.span(by.pd, address, length, Access::empty())
@@ -178,7 +184,27 @@ impl KeyTable {
         Ok(())
     }
 
-    pub(crate) fn bind(&self, by: Accessor, bind: &Bind) -> Result<(), BindError> {
+    /// Says that the shard is done with the bytes that peers have named.
+    #[inline]
+    pub(crate) fn leave_window(&self) {
+        self.visit.leave();
+    }
+
+    /// Whether a bind or an invalidation has been pending since the last call.
+    #[inline]
+    pub(crate) fn take_held_up(&self) -> bool {
+        self.visit.held_up.take()
+    }
+
+    /// Keeps peers out of a window until it is next bound or unbound, and says whether all are out.
+    pub(super) fn is_alone_in(&self, window: &Window) -> bool {
+        self.visit.leave();
+        let alone = window.visitors.bar();
+        self.visit.held_up.set(!alone);
+        alone
+    }
+
+    pub(crate) fn bind(&self, by: Accessor, bind: &Bind) -> Result<Poll<()>, BindError> {
         self.window(bind.rkey)?.bind(by, bind, self)
     }
 
@@ -187,12 +213,12 @@ impl KeyTable {
         by: Accessor,
         rkey: Rkey,
         remotely: bool,
-    ) -> Result<(), BindError> {
+    ) -> Result<Poll<()>, BindError> {
         self.window(rkey)?.invalidate(by, rkey, remotely, self)
     }
 
     fn window(&self, rkey: Rkey) -> Result<&Window, BindError> {
-        match self.0.get(&(rkey.0 >> 8)) {
+        match self.keyed.get(&(rkey.0 >> 8)) {
             Some(Keyed::Window(window)) => Ok(window),
             _ => Err(BindError::NoWindow(rkey)),
         }

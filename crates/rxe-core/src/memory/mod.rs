@@ -2,6 +2,7 @@
 
 mod keys;
 mod region;
+mod visit;
 mod window;
 
 use bitflags::bitflags;

@@ -1,9 +1,11 @@
 //! Memory windows: keys that work requests point at parts of regions.
 
 use std::sync::atomic::Ordering::Relaxed;
+use std::task::Poll;
 
 use crossbeam_utils::atomic::AtomicCell;
 
+use super::visit::Visitors;
 use super::{Access, Accessor, Denied, Grant, KeyTable, Pd};
 use crate::{Lkey, Rkey};
 
@@ -57,6 +59,7 @@ pub struct Window {
     pd: Pd,
     kind: WindowKind,
     binding: AtomicCell<Option<Binding>>,
+    pub(super) visitors: Visitors,
 }
 
 #[derive(Clone, Copy)]
@@ -72,7 +75,8 @@ struct Binding {
 impl Window {
     /// An unbound window. The key's high 24 bits must be unique in its table.
     pub fn new(rkey: Rkey, pd: Pd, kind: WindowKind) -> Self {
-        Self { index: rkey.0 >> 8, pd, kind, binding: AtomicCell::new(None) }
+        let (binding, visitors) = Default::default();
+        Self { index: rkey.0 >> 8, pd, kind, binding, visitors }
     }
 
     pub(super) fn index(&self) -> u32 {
@@ -106,17 +110,20 @@ impl Window {
         Some(self.bound(rkey)?.grant.start)
     }
 
-    pub(super) fn bind(&self, by: Accessor, bind: &Bind, keys: &KeyTable) -> Result<(), BindError> {
+    /// It is pending while another shard may be using the old key, which admits nothing new.
+    pub(super) fn bind(
+        &self,
+        by: Accessor,
+        bind: &Bind,
+        keys: &KeyTable,
+    ) -> Result<Poll<()>, BindError> {
         let zero_based = bind.access.contains(Access::ZERO_BASED);
         match self.kind {
             kind if kind != bind.kind || self.pd != by.pd => {
                 return Err(BindError::NoWindow(bind.rkey));
             }
             WindowKind::Type1 if zero_based => return Err(BindError::ZeroBased),
-            WindowKind::Type1 if bind.length == 0 => {
-                self.unbind(keys);
-                return Ok(());
-            }
+            WindowKind::Type1 if bind.length == 0 => return Ok(self.vacate(keys)),
             WindowKind::Type2 if bind.length == 0 => return Err(BindError::Empty),
             WindowKind::Type2 if self.binding.load().is_some() => {
                 return Err(BindError::AlreadyBound);
@@ -134,28 +141,41 @@ impl Window {
         let start = if zero_based { 0 } else { bind.address };
         let grant = Grant { pd: self.pd, start, length: bind.length, access: bind.access };
         let Bind { rkey, address, .. } = *bind;
+        if self.kind == WindowKind::Type1 && !keys.is_alone_in(self) {
+            return Ok(Poll::Pending);
+        }
         region.windows.fetch_add(1, Relaxed);
         self.replace(Some(Binding { rkey, grant, region: bind.region, address, qp: by.qp }), keys);
-        Ok(())
+        Ok(Poll::Ready(()))
     }
 
     /// A peer may invalidate only what its own queue pair bound; the application, anything in the
-    /// protection domain.
+    /// protection domain. Only the latter can be pending, as a [`bind`](Self::bind) can.
     pub(super) fn invalidate(
         &self,
         by: Accessor,
         rkey: Rkey,
         remotely: bool,
         keys: &KeyTable,
-    ) -> Result<(), BindError> {
+    ) -> Result<Poll<()>, BindError> {
         if self.kind != WindowKind::Type2 || self.pd != by.pd {
             return Err(BindError::NoWindow(rkey));
         }
-        self.bound(rkey)
-            .filter(|bound| !remotely || bound.qp == by.qp)
-            .ok_or(BindError::NotBound)?;
+        match self.bound(rkey) {
+            // No other queue pair, and so no other shard, can be using it.
+            Some(bound) if bound.qp == by.qp => self.unbind(keys),
+            Some(_) if !remotely => return Ok(self.vacate(keys)),
+            _ => return Err(BindError::NotBound),
+        }
+        Ok(Poll::Ready(()))
+    }
+
+    fn vacate(&self, keys: &KeyTable) -> Poll<()> {
+        if !keys.is_alone_in(self) {
+            return Poll::Pending;
+        }
         self.unbind(keys);
-        Ok(())
+        Poll::Ready(())
     }
 
     fn bound(&self, rkey: Rkey) -> Option<Binding> {
@@ -168,5 +188,6 @@ impl Window {
         {
             region.windows.fetch_sub(1, Relaxed);
         }
+        self.visitors.admit();
     }
 }

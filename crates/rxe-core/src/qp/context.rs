@@ -18,7 +18,7 @@ use crate::wire::{Headers, Service};
 use crate::{Mtu, Qpn, Srqn, Time};
 
 /// How long to leave a link alone that had no room.
-pub(super) const BUSY_WAIT: Duration = Duration::from_micros(200);
+pub(crate) const BUSY_WAIT: Duration = Duration::from_micros(200);
 
 /// What a queue pair is, as opposed to what it is doing.
 pub(super) struct Identity {

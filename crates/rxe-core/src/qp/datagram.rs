@@ -7,6 +7,7 @@ use crate::counters::Counter;
 use crate::envelope::{Envelope, IpFields};
 use crate::failure::Failure;
 use crate::link::Route;
+use crate::queue::Unfit;
 use crate::wire::{Extra, GRH_LEN, Packet};
 
 /// A packet, with what is known of the IP header that it came in.
@@ -16,7 +17,8 @@ pub(crate) struct Arrival<'a> {
     pub(crate) ipv4_id: u16,
 }
 
-/// Puts a datagram in the next receive, after its IP header.
+/// Puts a datagram in the next receive, after its IP header. Anyone can send one, so one that does
+/// not fit is dropped, and costs neither the receive nor the queue pair.
 pub(super) fn deliver(
     arrival: &Arrival<'_>,
     inbox: &mut Inbox,
@@ -24,15 +26,20 @@ pub(super) fn deliver(
     env: &mut Env,
 ) -> Result<(), Failure> {
     let Packet { headers, payload } = &arrival.packet;
-    let wanted = headers.deth.qkey == qp.attributes.qkey;
-    if !wanted || !inbox.claim(None) {
-        env.counters.count(if wanted { Counter::NoReceive } else { Counter::BadQkey });
+    let byte_len = (GRH_LEN + payload.len()) as u32;
+    let claimed = match headers.deth.qkey == qp.attributes.qkey {
+        true => inbox.claim_whole(byte_len.into()).map_err(|unfit| match unfit {
+            Unfit::Empty => Counter::NoReceive,
+            Unfit::TooShort => Counter::Oversized,
+        }),
+        false => Err(Counter::BadQkey),
+    };
+    if let Err(reason) = claimed {
+        env.counters.count(reason);
         return Ok(());
     }
-    let byte_len = (GRH_LEN + payload.len()) as u32;
     inbox
-        .fits(byte_len.into())
-        .and_then(|()| inbox.fill(0, &network_header(arrival), payload.is_empty(), env))
+        .fill(0, &network_header(arrival), payload.is_empty(), env)
         .and_then(|()| inbox.fill(GRH_LEN as u32, payload, true, env))
         .map_err(Failure::Refused)?;
 

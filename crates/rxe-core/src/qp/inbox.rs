@@ -6,10 +6,10 @@ use super::context::{Env, Identity, XrcQueue};
 use crate::completion::{Completion, CompletionKind, Status};
 use crate::failure::Refusal;
 use crate::memory::Span;
-use crate::queue::{CompletionQueue, Overflow, Receive, ReceiveQueue};
+use crate::queue::{CompletionQueue, Overflow, Receive, ReceiveQueue, Unfit};
 use crate::work;
 
-/// A queue pair's receives. XRC queue pairs have no queue or completion queue of their own.
+/// A queue pair's receives. An XRC queue pair has its queues only while it holds a receive.
 #[derive(Default)]
 pub(super) struct Inbox {
     queue: Option<Arc<ReceiveQueue>>,
@@ -18,6 +18,8 @@ pub(super) struct Inbox {
     /// The receive for the message in progress, if `claimed`.
     receive: Receive,
     claimed: bool,
+    /// Whether the queues are those of an XRC receive.
+    borrowed: bool,
 }
 
 impl Inbox {
@@ -32,14 +34,50 @@ impl Inbox {
     /// Takes a receive, unless one is left from an abandoned message. Says whether there is one.
     #[inline]
     pub(super) fn claim(&mut self, xrc: Option<&XrcQueue>) -> bool {
-        if !self.claimed {
-            if let Some(xrc) = xrc {
-                self.cq = Some(Arc::clone(&xrc.cq));
-            }
-            let queue = xrc.map(|xrc| &xrc.queue).or(self.queue.as_ref());
-            self.claimed = queue.is_some_and(|queue| queue.take(&mut self.receive));
+        match xrc {
+            _ if self.claimed => {}
+            Some(xrc) => self.claim_from(xrc),
+            None => _ = self.claim_whole(0),
         }
         self.claimed
+    }
+
+    fn claim_from(&mut self, xrc: &XrcQueue) {
+        self.claimed = xrc.queue.take(&mut self.receive, 0).is_ok();
+        if self.claimed {
+            (self.queue, self.cq) = (Some(Arc::clone(&xrc.queue)), Some(Arc::clone(&xrc.cq)));
+            self.borrowed = true;
+        }
+    }
+
+    /// Takes a receive for a message of `len` bytes. One that is too short stays in its queue.
+    #[inline]
+    pub(super) fn claim_whole(&mut self, len: u64) -> Result<(), Unfit> {
+        self.queue.as_ref().ok_or(Unfit::Empty)?.take(&mut self.receive, len)?;
+        self.claimed = true;
+        Ok(())
+    }
+
+    #[inline]
+    fn release(&mut self) {
+        self.claimed = false;
+        if self.borrowed {
+            (self.queue, self.cq, self.borrowed) = (None, None, false);
+        }
+    }
+
+    /// Lets go of the claimed receive, with no completion.
+    #[cold]
+    fn abandon(&mut self) {
+        self.queue.as_ref().inspect(|queue| queue.abandon(self.receive.id));
+        self.release();
+    }
+
+    /// Lets go of a receive from an XRC queue that is being destroyed.
+    pub(super) fn leave(&mut self, xrc: &XrcQueue) {
+        if self.queue.as_ref().is_some_and(|queue| Arc::ptr_eq(queue, &xrc.queue)) {
+            self.abandon();
+        }
     }
 
     /// Checks that the claimed receive has room for `len` bytes.
@@ -80,8 +118,8 @@ impl Inbox {
         completion: Completion,
         solicited: bool,
     ) -> Result<(), Overflow> {
-        self.claimed = false;
-        self.cq.as_ref().map_or(Ok(()), |cq| cq.push(completion, solicited))
+        let pushed = self.cq.as_ref().map_or(Ok(()), |cq| cq.push(completion, solicited));
+        pushed.inspect(|()| self.release()).inspect_err(|_| self.abandon())
     }
 
     /// Fails the claimed receive with `status`, and says whether there was one.
@@ -104,7 +142,7 @@ impl Inbox {
     /// Drops what [`flush`](Self::flush) would complete.
     pub(super) fn discard(&mut self) {
         while self.claimed || (!self.shared && self.claim(None)) {
-            self.claimed = false;
+            self.abandon();
         }
     }
 }

@@ -27,9 +27,9 @@ mod window;
 use std::sync::Arc;
 
 pub use attributes::{Attributes, Changes, Mask, ModifyError, QpKind, State};
-pub(crate) use context::Env;
 use context::Identity;
 pub use context::XrcQueue;
+pub(crate) use context::{BUSY_WAIT, Env};
 pub(crate) use datagram::Arrival;
 use handle::SharedState;
 pub use handle::{QpHandle, SendCapacity, Witness};

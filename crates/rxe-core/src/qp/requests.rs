@@ -2,6 +2,7 @@
 //! their packets' numbers, and finished in order.
 
 use std::sync::Arc;
+use std::task::Poll;
 
 use super::context::{Env, Identity};
 use super::handle::Wqe;
@@ -115,6 +116,10 @@ impl Requests {
         let buffers = |needed| {
             env.keys.check(qp.accessor.pd, wqe.sges(), needed).map_err(Failure::LocalBuffer)
         };
+        // A window's request starts only once no shard is using the key that it withdraws.
+        let local = |outcome: Result<Poll<()>, _>| {
+            (outcome != Ok(Poll::Pending)).then(|| outcome.map(|_| 0).map_err(Failure::Window))
+        };
         let packets = packet_size(qp).packets(length);
         let packets = match &wqe.value.request.work {
             Work::Send(_) if qp.kind == QpKind::Ud && length > port_mtu => {
@@ -127,12 +132,8 @@ impl Requests {
                 buffers(Access::LOCAL_WRITE).map(|()| packets)
             }
             Work::AtomicWrite { .. } | Work::Flush { .. } => Ok(1),
-            Work::Bind(bind) => {
-                env.keys.bind(qp.accessor, bind).map(|()| 0).map_err(Failure::Window)
-            }
-            Work::Invalidate(rkey) => {
-                env.keys.invalidate(qp.accessor, *rkey, false).map(|()| 0).map_err(Failure::Window)
-            }
+            Work::Bind(bind) => local(env.keys.bind(qp.accessor, bind))?,
+            Work::Invalidate(rkey) => local(env.keys.invalidate(qp.accessor, *rkey, false))?,
         };
         // A WRITE with no earlier request under way is not part of a stream.
         let sliced = matches!(wqe.value.request.work, Work::Write { remote, immediate: None }

@@ -360,7 +360,7 @@ impl Responder {
 
         if uses_receive && position.ends() {
             if let Notice::Invalidate(rkey) = notice {
-                env.keys.invalidate(by, rkey, true).map_err(Refusal::Invalidate)?;
+                _ = env.keys.invalidate(by, rkey, true).map_err(Refusal::Invalidate)?;
             }
             let kind = match operation {
                 Operation::Send => CompletionKind::Receive,

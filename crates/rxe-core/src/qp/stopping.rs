@@ -1,7 +1,7 @@
 //! How a queue pair stops: by a failure, on request, or by a reset.
 
 use super::responder::Responder;
-use super::{Env, Qp, State};
+use super::{Env, Qp, State, XrcQueue};
 use crate::completion::Status;
 use crate::counters::Counter;
 use crate::event::Event;
@@ -88,6 +88,11 @@ impl Qp {
     /// Forgets everything in flight. An unreliable queue pair can go on from the next PSN.
     fn stop_sending(&mut self, env: &mut Env) {
         self.requester.restart(self.requester.next_psn(), env);
+    }
+
+    /// Lets go of a shared receive queue that is being destroyed, even in the middle of a message.
+    pub(crate) fn leave(&mut self, xrc: &XrcQueue) {
+        self.inbox.leave(xrc);
     }
 
     /// Discards all work, with no completions, and gives back everything that the shard lent.

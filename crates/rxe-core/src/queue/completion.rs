@@ -1,17 +1,18 @@
 //! Completion queues, and their notifications.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use super::SizeError;
 use super::growable::Growable;
 use super::packed::{self, Packed};
+use super::purge::{self, Census};
 use crate::completion::{Completion, Status};
 use crate::event::{Event, Observer};
-use crate::limits;
 use crate::sync::Ordering::{Relaxed, SeqCst};
 use crate::sync::{AtomicBool, AtomicU8, fence};
+use crate::{Qpn, limits};
 
-/// Which new completion raises [`Event::Completion`].
+/// Which completion raises [`Event::Completion`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Arm {
     /// A receive that its sender marked as solicited, or a failure.
@@ -30,7 +31,10 @@ pub struct CompletionQueue {
     entries: Growable,
     armed: AtomicU8,
     watched: AtomicBool,
+    /// Whether an event has been raised, and no poll has followed it yet.
+    announced: AtomicBool,
     overflowed: AtomicBool,
+    census: Mutex<Option<Box<Census>>>,
     observer: Arc<dyn Observer>,
 }
 
@@ -41,7 +45,9 @@ impl CompletionQueue {
             entries: Growable::new(limits::CQ_ENTRIES.check(capacity)?, Packed::WORDS)?,
             armed: AtomicU8::new(0),
             watched: AtomicBool::new(false),
+            announced: AtomicBool::new(false),
             overflowed: AtomicBool::new(false),
+            census: Mutex::new(None),
             observer,
         })
     }
@@ -71,18 +77,58 @@ impl CompletionQueue {
     /// Removes the oldest completion.
     #[inline]
     pub fn poll(&self) -> Result<Option<Completion>, Overflow> {
-        match self.entries.pop(packed::load) {
-            None if self.overflowed.load(Relaxed) => Err(Overflow),
-            words => Ok(words.map(Packed::unpack)),
+        loop {
+            match self.entries.pop(packed::load).map(Packed::unpack) {
+                Some(None) => self.entries.forget_excused(),
+                None if self.overflowed.load(Relaxed) => return Err(Overflow),
+                found => return Ok(found.flatten()),
+            }
         }
     }
 
-    /// Asks for one event, for a completion added from now on.
+    /// Notes that the application is polling, and so has acted on the last event.
+    #[inline]
+    pub fn heed(&self) {
+        if self.announced.load(Relaxed) {
+            self.announced.store(false, Relaxed);
+        }
+    }
+
+    /// Removes a queue pair's completions, or only those of its sends, and frees their room.
+    /// The queue pair must add none meanwhile.
+    pub fn purge(&self, qpn: Qpn, receives: bool) {
+        let mut census = self.census.lock().unwrap_or_else(PoisonError::into_inner);
+        purge::purge(&self.entries, &mut census, qpn, receives);
+    }
+
+    /// Asks for one event, for the next completion. One that waits already counts too, because a
+    /// program that polls, arms and sleeps would never hear of it. That is not so between an event
+    /// and the next [poll](Self::heed), when the program knows that there is something to take.
     pub fn arm(&self, arm: Arm) {
         self.armed.fetch_max(arm as u8, SeqCst);
-        // Pairs with the fence in `push`: either that sees the request, or the caller's next
-        // poll sees the completion.
+        // Pairs with the fence in `push`: either that sees the request, or this and the caller's
+        // next poll see the completion.
         fence(SeqCst);
+        if !self.announced.load(Relaxed) && self.holds(arm) {
+            self.announce(arm);
+        }
+    }
+
+    fn holds(&self, wanted: Arm) -> bool {
+        self.entries.rings().flat_map(|ring| ring.entries(0)).any(|(_, cell)| {
+            Packed::owner(cell.list).is_some()
+                && (wanted == Arm::Any || Packed::is_urgent(cell.list))
+        })
+    }
+
+    /// Raises the event, if the queue is armed for at least `needed`.
+    #[inline]
+    fn announce(&self, needed: Arm) {
+        let disarm = |armed| (armed >= needed as u8).then_some(0);
+        if self.armed.fetch_update(SeqCst, Relaxed, disarm).is_ok() {
+            self.announced.store(true, Relaxed);
+            self.observer.event(Event::Completion);
+        }
     }
 
     /// Asks for one [`Observer::stirred`], for a completion added after the caller's next fence.
@@ -94,7 +140,8 @@ impl CompletionQueue {
     /// Adds a completion.
     #[inline]
     pub fn push(&self, completion: Completion, solicited: bool) -> Result<(), Overflow> {
-        let fill = |cell: &_| packed::store(cell, Packed::pack(&completion));
+        let urgent = solicited || completion.status != Status::Success;
+        let fill = |cell: &_| packed::store(cell, Packed::pack(&completion, urgent));
         if self.overflowed.load(Relaxed) || self.entries.push(fill).is_err() {
             if !self.overflowed.swap(true, SeqCst) {
                 self.observer.event(Event::CqOverflow);
@@ -106,12 +153,7 @@ impl CompletionQueue {
             self.watched.store(false, Relaxed);
             self.observer.stirred();
         }
-        let urgent = solicited || completion.status != Status::Success;
-        let needed = if urgent { Arm::Solicited } else { Arm::Any } as u8;
-        if self.armed.fetch_update(SeqCst, Relaxed, |armed| (armed >= needed).then_some(0)).is_ok()
-        {
-            self.observer.event(Event::Completion);
-        }
+        self.announce(if urgent { Arm::Solicited } else { Arm::Any });
         Ok(())
     }
 }

@@ -7,6 +7,7 @@ mod completion;
 mod doorbell;
 mod growable;
 mod packed;
+mod purge;
 mod receive;
 mod ring;
 
@@ -16,7 +17,7 @@ pub use doorbell::Doorbell;
 pub use receive::ReceiveQueue;
 pub use ring::Full;
 
-pub(crate) use receive::Receive;
+pub(crate) use receive::{Receive, Unfit};
 
 use crate::limits::Limit;
 

@@ -11,7 +11,7 @@ use crate::limits::{self, Limit};
 use crate::memory::Pd;
 use crate::sync::Ordering::Relaxed;
 use crate::sync::{AtomicU32, AtomicU64};
-use crate::work::{PostError, Sge};
+use crate::work::{self, PostError, Sge};
 
 /// An entry is a receive's id and how many buffers it has, and then those.
 const HEADER_WORDS: usize = 2;
@@ -23,6 +23,13 @@ pub(crate) struct Receive {
     pub(crate) id: u64,
     pub(crate) pd: Pd,
     pub(crate) sges: Vec<Sge>,
+}
+
+/// Why no receive was taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Unfit {
+    Empty,
+    TooShort,
 }
 
 /// Buffers that wait for incoming messages. Any thread posts, and any shard takes.
@@ -95,9 +102,15 @@ impl ReceiveQueue {
         self.entries.push(fill).map_err(|_| PostError::Full(self.capacity()))
     }
 
-    /// Moves the oldest receive to `receive`, and says whether there was one.
+    /// Tells the observer of a receive that was taken, and will have no completion.
+    #[cold]
+    pub(crate) fn abandon(&self, id: u64) {
+        self.observer.abandoned(id);
+    }
+
+    /// Moves the oldest receive to `receive`, if it has room for `len` bytes.
     #[inline]
-    pub(crate) fn take(&self, receive: &mut Receive) -> bool {
+    pub(crate) fn take(&self, receive: &mut Receive, len: u64) -> Result<(), Unfit> {
         let copy = |cell: &[AtomicU64]| {
             let [id, count] = packed::load(cell);
             let list = cell[HEADER_WORDS..].chunks_exact(SGE_WORDS).take(count as usize);
@@ -105,14 +118,14 @@ impl ReceiveQueue {
             (receive.id, receive.pd) = (id, self.pd);
             receive.sges.clear();
             receive.sges.extend(list.map(sge));
+            let fits = len == 0 || len <= work::total_len(&receive.sges);
+            if fits { Ok(()) } else { Err(Unfit::TooShort) }
         };
-        if self.entries.pop(copy).is_none() {
-            return false;
-        }
+        self.entries.pop_if(copy).ok_or(Unfit::Empty)??;
         let disarm = |level| (level != 0 && self.entries.len() < level).then_some(0);
         if self.low_water.fetch_update(Relaxed, Relaxed, disarm).is_ok() {
             self.observer.event(Event::SrqLimit);
         }
-        true
+        Ok(())
     }
 }

@@ -110,6 +110,28 @@ impl<V: Blank, E: Blank> Ring<V, E> {
         (index < self.lap()).then(|| self.cell(index))
     }
 
+    /// The cell at `position`, if that has been published and not yet removed.
+    pub(super) fn waiting(&self, position: u64) -> Option<Cell<'_, V, E>> {
+        self.get(position).filter(|_| self.head.load(Acquire) <= position)
+    }
+
+    /// The entries that are there now, from position `from` on. Any may be removed at any moment.
+    pub(super) fn entries(&self, mut from: u64) -> impl Iterator<Item = (u64, Cell<'_, V, E>)> {
+        let end = self.claimed.load(Acquire) & !CLOSED;
+        std::iter::from_fn(move || {
+            loop {
+                let position = from.max(self.head.load(Acquire));
+                from = position + 1;
+                match self.get(position) {
+                    _ if position >= end => return None,
+                    Some(cell) => return Some((position, cell)),
+                    None if self.head.load(Acquire) <= position => return None,
+                    None => {}
+                }
+            }
+        })
+    }
+
     /// The oldest entry and its position. With several readers, it may be removed at any moment.
     #[inline]
     pub(super) fn front(&self) -> Option<(u64, Cell<'_, V, E>)> {
@@ -130,6 +152,12 @@ impl<V: Blank, E: Blank> Ring<V, E> {
     #[inline]
     pub(super) fn remove(&self, position: u64) -> bool {
         self.head.compare_exchange(position, position + 1, AcqRel, Acquire).is_ok()
+    }
+
+    /// Tells what [`remove`](Self::remove) would, and leaves the entry where it is.
+    #[cold]
+    pub(super) fn keep(&self, position: u64) -> bool {
+        self.head.compare_exchange(position, position, AcqRel, Acquire).is_ok()
     }
 
     /// As [`remove`](Self::remove), for a ring's only reader.

@@ -43,11 +43,16 @@ fn a_datagram_arrives_after_the_ip_header_that_it_came_in() {
 }
 
 #[test]
-fn a_receive_with_no_room_for_the_header_fails_and_is_not_overrun() {
-    let mut script = Script::new(UD_SPEC, attributes());
-    script.end.expect(0, 43);
-    script.packet(UD + SEND_ONLY, 0, b"data");
-    assert!(script.end.received() == all(1, LocalLength) && script.end.memory.is_untouched());
+fn a_datagram_that_does_not_fit_is_dropped_and_leaves_the_receive_to_the_next() {
+    let (mut world, a, b) = World::pair(UD_SPEC, attributes());
+    b.expect(0, 43);
+    send_to(&a, world.family.route(0, 1), b.qp.qpn(), QKEY, 4);
+    world.settle();
+    assert!(b.received().is_empty() && b.memory.is_untouched());
+    assert_eq!((world.count(1, Counter::Oversized), b.qp.state()), (1, State::ReadyToSend));
+    send_to(&a, world.family.route(0, 1), b.qp.qpn(), QKEY, 3);
+    world.settle();
+    assert_eq!(b.received(), all(1, Success));
 }
 
 #[test]

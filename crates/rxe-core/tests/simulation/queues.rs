@@ -55,12 +55,14 @@ fn each_arming_gives_one_event_for_a_later_completion_of_the_kind_asked_for() {
         (&[], true, 1),
         (&[Arm::Any, Arm::Solicited], false, 1),
     ] {
+        script.end.received();
         arms.iter().for_each(|&arm| cq.arm(arm));
         assert_eq!(script.end.log.events(), []);
         script.inject(Headers { solicited, ..script.headers(SEND_ONLY, n, 0) }, &[]);
         assert_eq!(script.end.log.events(), [Event::Completion][..events]);
         n += 1;
     }
+    script.end.received();
     cq.arm(Arm::Solicited);
     script.world.move_to(&script.end, State::Error);
     assert_eq!(script.end.log.events(), [Event::Completion]);

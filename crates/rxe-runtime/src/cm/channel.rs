@@ -3,7 +3,7 @@
 use std::mem;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
 use rxe_core::cm;
@@ -83,7 +83,6 @@ impl Channel {
     pub fn claim(&self) -> Result<Option<Delivery>, Error> {
         self.queue.claim(|(inbox, event)| {
             *lock(&inbox.unacknowledged) += 1;
-            inbox.queued.fetch_sub(1, Release);
             Delivery { token: inbox.token.load(Relaxed), event, receipt: Receipt(inbox) }
         })
     }
@@ -118,8 +117,6 @@ pub(super) struct Inbox {
     /// The queue pair to flush as soon as the connection ends.
     pub flushed_at_end: Mutex<Option<Arc<Qp>>>,
     place: Mutex<Place>,
-    /// How many of its events are in a channel, so that an ID with none need not search there.
-    queued: AtomicUsize,
     unacknowledged: Mutex<usize>,
     acknowledged: Condvar,
 }
@@ -132,9 +129,9 @@ enum Place {
 
 impl Inbox {
     pub fn new() -> Arc<Self> {
-        let (token, flushed_at_end, queued, unacknowledged, acknowledged) = Default::default();
+        let (token, flushed_at_end, unacknowledged, acknowledged) = Default::default();
         let place = Mutex::new(Place::Holding(Vec::new()));
-        Arc::new(Self { token, flushed_at_end, place, queued, unacknowledged, acknowledged })
+        Arc::new(Self { token, flushed_at_end, place, unacknowledged, acknowledged })
     }
 
     pub fn push(self: &Arc<Self>, event: Event) {
@@ -151,12 +148,10 @@ impl Inbox {
         let new = to.map_or(Place::Closed, |channel| Place::On(Arc::clone(&channel.queue)));
         let waiting = match mem::replace(&mut *place, new) {
             Place::Holding(events) => events,
-            Place::On(queue) if self.queued.load(Acquire) > 0 => {
-                let ours = queue.retain(|(inbox, _)| !Arc::ptr_eq(inbox, self));
-                self.queued.fetch_sub(ours.len(), Relaxed);
-                ours.into_iter().map(|(_, event)| event).collect()
+            Place::On(queue) => {
+                queue.withdraw(self.subject()).into_iter().map(|(_, event)| event).collect()
             }
-            _ => Vec::new(),
+            Place::Closed => Vec::new(),
         };
         if let Some(channel) = to {
             waiting.into_iter().for_each(|event| self.enqueue(&channel.queue, event));
@@ -164,8 +159,11 @@ impl Inbox {
     }
 
     fn enqueue(self: &Arc<Self>, queue: &Queue, event: Event) {
-        self.queued.fetch_add(1, Relaxed);
-        queue.push((Arc::clone(self), event));
+        queue.push(Some(self.subject()), (Arc::clone(self), event));
+    }
+
+    fn subject(&self) -> u64 {
+        std::ptr::from_ref(self).addr() as u64
     }
 
     pub fn await_receipts(&self) {

@@ -43,6 +43,8 @@ pub(super) struct Channel {
 struct Readers {
     members: Vec<Option<Arc<Member>>>,
     vacant: Vec<u32>,
+    /// Places that have no member, but may still be in the line.
+    left: Vec<u32>,
     /// The places of members that have fired, oldest first.
     line: VecDeque<u32>,
     closed: bool,
@@ -219,15 +221,18 @@ impl Subscription {
     pub(super) fn cancel(&self) {
         let Self { channel, member } = self;
         let mut readers = lock(&channel.readers);
-        if member.listed.load(SeqCst) {
-            channel.collect(&mut readers);
-            readers.line.retain(|&place| place != member.place);
-        }
+        channel.collect(&mut readers);
         while member.take().is_some() {
             channel.unread.fetch_sub(1, SeqCst);
             channel.tokens.try_take();
         }
-        readers.members[member.place as usize] = None;
-        readers.vacant.push(member.place);
+        let Readers { members, vacant, left, line, .. } = &mut *readers;
+        members[member.place as usize] = None;
+        left.push(member.place);
+        // Sweeping only when half of the line may be gone keeps the cost of a queue constant.
+        if 2 * left.len() >= line.len() {
+            line.retain(|&place| members[place as usize].is_some());
+            vacant.append(left);
+        }
     }
 }

@@ -43,14 +43,18 @@ pub(crate) struct Listeners {
 }
 
 impl Listeners {
+    pub(super) fn object_event(&self, token: u64, event: Event) {
+        self.events.push(Some(token), AsyncEvent::Object { token, event });
+    }
+
     pub(crate) fn port_event(&self, event: AsyncEvent) {
         if self.events.waiting() < MAX_PORT_EVENTS {
-            self.events.push(event);
+            self.events.push(None, event);
         }
     }
 
     pub(crate) fn device_lost(&self) {
-        self.events.push(AsyncEvent::DeviceFatal);
+        self.events.push(None, AsyncEvent::DeviceFatal);
         self.events.close();
         lock(&self.channels).iter().filter_map(Weak::upgrade).for_each(|channel| channel.close());
     }
@@ -148,15 +152,13 @@ impl Context {
     /// Raises an object's events, without keeping the device open.
     pub(super) fn raiser(&self, token: u64) -> impl Fn(Event) + Send + Sync + use<> {
         let listeners = Arc::clone(&self.listeners);
-        move |event| listeners.events.push(AsyncEvent::Object { token, event })
+        move |event| listeners.object_event(token, event)
     }
 
     /// Withdraws the events of an object that is going.
     pub(super) fn forget(&self, gone: u64) {
         if self.check_process().is_ok() {
-            self.events().retain(
-                |event| !matches!(event, AsyncEvent::Object { token, .. } if *token == gone),
-            );
+            self.events().withdraw(gone);
         }
     }
 }

@@ -12,7 +12,7 @@ use rxe_core::queue::{Arm, CompletionQueue};
 use super::Listeners;
 use super::channel::Subscription;
 use crate::driver::{self, Driver, now};
-use crate::{AsyncEvent, CompletionChannel, Context, Error, MAX_SHARDS, Permit, lock};
+use crate::{CompletionChannel, Context, Error, MAX_SHARDS, Permit, lock};
 
 /// An event loop finds each queue empty a few times between arming it and its next wait, which
 /// runs the protocol for all of them. More empty polls than this mean that it is spinning.
@@ -66,7 +66,7 @@ impl Observer for Herald {
             Event::Completion => {
                 self.subscription.get().into_iter().for_each(Subscription::announce)
             }
-            _ => self.listeners.events.push(AsyncEvent::Object { token: self.token, event }),
+            _ => self.listeners.object_event(self.token, event),
         }
     }
 }
@@ -117,6 +117,7 @@ impl Cq {
     #[inline]
     pub fn is_ready(&self) -> Result<bool, Error> {
         self.0.drive_if_empty()?;
+        self.0.queue.heed();
         Ok(!self.0.queue.is_empty() || self.0.queue.has_overflowed())
     }
 
@@ -125,6 +126,7 @@ impl Cq {
     #[inline]
     pub fn poll(&self, max: usize, mut take: impl FnMut(Completion)) -> Result<usize, Error> {
         self.0.drive_if_empty()?;
+        self.0.queue.heed();
         let mut count = 0;
         while count < max {
             match self.0.queue.poll() {
@@ -141,7 +143,7 @@ impl Cq {
         Ok(count)
     }
 
-    /// Asks for one event, for a completion that is added from now on.
+    /// Asks for one event, as [`CompletionQueue::arm`] does.
     pub fn arm(&self, arm: Arm) -> Result<(), Error> {
         self.0.context.check_process()?;
         self.0.queue.arm(arm);

@@ -54,7 +54,8 @@ pub enum ReceiveSpec<'a> {
     None,
 }
 
-/// A queue pair. Once it has been dropped, the engine touches none of its buffers again.
+/// A queue pair. Once it has been dropped, the engine touches none of its buffers again, and no
+/// completion or event of its is left.
 pub struct Qp {
     pub(super) handle: QpHandle,
     pub(super) driver: Arc<Driver>,
@@ -190,7 +191,8 @@ impl Qp {
     }
 
     /// Changes its state and attributes. A held ACK is sent first. After a move to
-    /// [`State::Reset`] the engine touches none of the buffers that had been posted.
+    /// [`State::Reset`] the engine touches none of the buffers that had been posted, and the
+    /// completions that were waiting are gone.
     pub fn modify(&self, changes: &Changes) -> Result<(), Error> {
         let qpn = self.qpn();
         let changed = self.driver.with(|shard, wire| {
@@ -199,6 +201,9 @@ impl Qp {
                 self.context().device.check()?;
             }
             shard.modify_qp(qpn, changes, wire, now())?;
+            if changes.state == Some(State::Reset) {
+                self.purge();
+            }
             let changed = shard.query_qp(qpn);
             changed.inspect(|&(kind, attributes)| self.watcher.show(qpn, kind, attributes));
             Ok::<_, Error>(changed)
@@ -236,10 +241,20 @@ impl Qp {
         let mut groups = lock(&self.groups);
         if !groups.contains(&group) {
             device.engine.client().join(device.id, self.driver.slot, group)?;
-            self.driver.with(|shard, _| shard.attach(self.qpn(), group))?;
+            self.driver.with(|shard, _| {
+                if let Ok(info) = device.info() {
+                    shard.echoes_mut().set_own_addresses(info.gids.iter().flatten().copied());
+                }
+                shard.attach(self.qpn(), group);
+            })?;
             groups.push(group);
         }
         Ok(())
+    }
+
+    /// Keeps from it what it sends to its own groups. Their other members still get that.
+    pub fn block_own_multicast(&self) -> Result<(), Error> {
+        self.driver.with(|shard, _| shard.echoes_mut().block(self.qpn()))
     }
 
     /// Undoes [`attach_multicast`](Self::attach_multicast).
@@ -259,6 +274,14 @@ impl Qp {
         self.context().check_process().is_ok() && !lock(&self.groups).is_empty()
     }
 
+    /// Removes its completions. The caller has the shard, so none is added meanwhile, nor is its
+    /// number given to another.
+    fn purge(&self) {
+        let (cqs, srq) = &self.queues;
+        let receives = !srq.as_ref().is_some_and(|srq| srq.is_accounted());
+        cqs.iter().for_each(|cq| cq.queue.purge(self.qpn(), receives));
+    }
+
     fn leave(&self, group: Gid) {
         let device = &self.context().device;
         // A daemon that cannot be told has no membership to drop.
@@ -271,6 +294,7 @@ impl Drop for Qp {
         let qpn = self.qpn();
         let destroyed = self.driver.with(|shard, wire| {
             shard.destroy_qp(qpn, wire);
+            self.purge();
             self.driver.stats.clear_qp(qpn.index());
         });
         if destroyed.is_ok() {

@@ -2,18 +2,22 @@
 
 #![allow(unsafe_code, reason = "posting is unsafe to call, though nothing here is")]
 
-use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 
 use rxe_core::Srqn;
+use rxe_core::event::{Event, Observer};
 use rxe_core::limits::{QUEUE_DEPTH, Range};
 use rxe_core::qp::XrcQueue;
 use rxe_core::queue::ReceiveQueue;
 use rxe_core::work::Sge;
 
+use super::Listeners;
 use super::context::Domain;
 use super::cq::CqInner;
 use super::qp::XRC_SHARD;
-use crate::{Cq, Error, Pd, Permit, Xrcd};
+use crate::{Cq, Error, Pd, Permit, Xrcd, lock};
 
 const DEPTH: Range = Range::new("a shared receive queue's depth", 1, QUEUE_DEPTH.max);
 
@@ -26,6 +30,9 @@ pub struct SrqSpec<'a> {
     pub sges: u32,
     /// For one that XRC senders name: its domain, and where its receives complete.
     pub xrc: Option<(&'a Xrcd, &'a Cq)>,
+    /// Whether its user must get every receive back. If so, their completions outlive the queue
+    /// pairs that took them, and those that can have none are [listed](Srq::take_abandoned).
+    pub accounted: bool,
     /// Names it in events.
     pub token: u64,
 }
@@ -37,8 +44,37 @@ pub(super) struct SrqInner {
     pub(super) pd: Arc<Domain>,
     pub(super) queue: Arc<ReceiveQueue>,
     xrc: Option<(Srqn, Arc<Domain>, Arc<CqInner>)>,
-    token: u64,
+    clerk: Arc<Clerk>,
     _permit: Permit,
+}
+
+/// Hears from the engine about one queue, without keeping the device open.
+struct Clerk {
+    token: u64,
+    listeners: Arc<Listeners>,
+    /// Only an accounted queue has this list.
+    abandoned: Option<Mutex<Vec<u64>>>,
+    /// Whether the list has anything, so that asking takes no lock.
+    any_abandoned: AtomicBool,
+}
+
+impl Observer for Clerk {
+    fn event(&self, event: Event) {
+        self.listeners.object_event(self.token, event);
+    }
+
+    fn abandoned(&self, id: u64) {
+        if let Some(mut ids) = self.abandoned.as_ref().map(lock) {
+            ids.push(id);
+            self.any_abandoned.store(true, Relaxed);
+        }
+    }
+}
+
+impl SrqInner {
+    pub(super) fn is_accounted(&self) -> bool {
+        self.clerk.abandoned.is_some()
+    }
 }
 
 impl Pd {
@@ -47,7 +83,10 @@ impl Pd {
         let (context, token) = (self.context(), spec.token);
         context.device.check()?;
         let _permit = context.device.quotas.srqs.take("shared receive queues")?;
-        let observer = Arc::new(context.raiser(token));
+        let (listeners, abandoned) =
+            (Arc::clone(&context.listeners), spec.accounted.then(Mutex::default));
+        let clerk = Arc::new(Clerk { token, listeners, abandoned, any_abandoned: false.into() });
+        let observer = Arc::clone(&clerk);
         let queue =
             Arc::new(ReceiveQueue::new(self.0.id, DEPTH.check(spec.depth)?, spec.sges, observer)?);
         let xrc = spec.xrc.map(|(domain, cq)| {
@@ -70,7 +109,7 @@ impl Pd {
             pd: Arc::clone(&self.0),
             xrc: xrc.transpose()?,
             queue,
-            token,
+            clerk,
             _permit,
         })))
     }
@@ -87,6 +126,19 @@ impl Srq {
     pub unsafe fn post(&self, id: u64, sges: &[Sge]) -> Result<(), Error> {
         self.0.pd.context.check_process()?;
         Ok(self.0.queue.post(id, sges)?)
+    }
+
+    /// The receives of an accounted queue that the engine has let go of with no completion, since
+    /// the last call.
+    #[inline]
+    pub fn take_abandoned(&self) -> Vec<u64> {
+        let Clerk { abandoned, any_abandoned, .. } = &*self.0.clerk;
+        let wanted = any_abandoned.load(Relaxed) && self.0.pd.context.check_process().is_ok();
+        let Some(mut ids) = abandoned.as_ref().filter(|_| wanted).map(lock) else {
+            return Vec::new();
+        };
+        any_abandoned.store(false, Relaxed);
+        std::mem::take(&mut ids)
     }
 
     /// Changes the depth, the low-water mark, or both; on an error, neither.
@@ -125,6 +177,6 @@ impl Drop for SrqInner {
         if let Some((number, ..)) = self.xrc {
             self.pd.context.device.remove_xrc_queue(number);
         }
-        self.pd.context.forget(self.token);
+        self.pd.context.forget(self.clerk.token);
     }
 }

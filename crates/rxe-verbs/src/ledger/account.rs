@@ -91,7 +91,8 @@ pub(super) fn enter(
 ///
 /// # Safety
 ///
-/// The ticket must come from a completion, and each completion may be settled only once.
+/// The ticket must come from a completion, or be that of an abandoned receive, and each may be
+/// settled only once.
 #[inline]
 pub(crate) unsafe fn settle(ticket: Ticket) -> Option<(Entry, Buffers)> {
     let account = Account::of(ticket);

@@ -29,17 +29,13 @@ impl Gate {
         self.0.fetch_update(Acquire, Relaxed, admit).ok().map(|_| Visit(self))
     }
 
-    pub(super) fn bar(&self) {
-        self.0.fetch_or(BARRED, Relaxed);
-    }
-
     pub(super) fn unbar(&self) {
         self.0.fetch_and(!BARRED, Release);
     }
 
     /// Bars the gate, and waits for its visitors to leave.
     pub(super) fn clear(&self) {
-        self.bar();
+        self.0.fetch_or(BARRED, Relaxed);
         while self.0.load(Acquire) & VISITORS != 0 {
             // Yielding would not let a visitor of lower priority run.
             thread::sleep(Duration::from_micros(20));

@@ -66,11 +66,6 @@ impl Ledger {
         })
     }
 
-    /// Refuses all posts and withdraws all completions, for good.
-    pub(crate) fn withdraw(&self) {
-        Account::of(self.account()).gate.bar();
-    }
-
     /// Waits for the posts that are under way and refuses others, so that the engine can be made to
     /// forget just what the ledger lists.
     pub(crate) fn pause(&self) -> Result<Paused<'_>> {

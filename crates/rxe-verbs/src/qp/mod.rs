@@ -150,8 +150,9 @@ impl Drop for Qp {
             return;
         }
         self.release_shared_receive();
+        // A poller or a connection may keep the runtime's queue pair for a moment longer.
+        _ = self.modify(State::Reset, Changes::default());
         for queue in [&self.sends, &self.receives] {
-            queue.ledger.withdraw();
             queue.sources.remove(self.qpn());
         }
     }

@@ -172,3 +172,37 @@ fn a_long_list_of_buffers_is_dropped_without_recursion() -> Result<()> {
     assert_eq!(list.iter().count(), 200_000);
     Ok(())
 }
+
+#[test]
+fn the_completions_of_a_reset_or_dropped_queue_pair_take_no_room() -> Result<()> {
+    let rig = Rig::new()?;
+    let cq = rig.device.create_cq(4)?;
+    let flush = |ids: std::ops::Range<u64>| -> Result<Qp> {
+        let qp = rig.pd.create_qp(QpKind::Rc, &cq)?;
+        ids.into_iter().try_for_each(|id| qp.post_receive(id, ()))?;
+        qp.abort().map(|()| qp)
+    };
+    let (_first, reset) = (flush(0..1)?, flush(10..13)?);
+    reset.reset()?;
+    drop(flush(20..23)?);
+    let _last = flush(1..4)?;
+    let ids: Vec<_> = std::iter::from_fn(|| cq.poll().unwrap()).map(|done| done.id).collect();
+    assert_eq!(ids, [0, 1, 2, 3]);
+    Ok(())
+}
+
+#[test]
+fn a_shared_receive_gives_up_its_place_when_its_completion_finds_no_room() -> Result<()> {
+    let rig = Rig::new()?;
+    let (srq, cq) = (rig.pd.create_srq(2, 1)?, rig.device.create_cq(1)?);
+    let sender = End::new(&rig.pd, QpKind::Rc)?;
+    let qp = rig.pd.qp_builder(QpKind::Rc, &cq).srq(&srq).build()?;
+    connect(&sender.qp, &qp)?;
+    for id in 0..2 {
+        srq.post_receive(id, rig.buffer(&[0]))?;
+        sender.qp.post(Request::send(&[1]))?;
+    }
+    while rig.device.wait_event(PATIENCE)? != Event::QpFailed(qp.id()) {}
+    assert_eq!(cq.poll()?.map(|done| done.id), Some(0));
+    Ok((2..4).try_for_each(|id| srq.post_receive(id, ()))?)
+}
