@@ -16,6 +16,8 @@ const RECENT: Duration = Duration::from_micros(150);
 const AFTER_ARMING: Duration = Duration::from_millis(1);
 /// An application that has made no call for this long is not waiting for the CPU.
 const ABSENT: Duration = Duration::from_millis(2);
+/// A turn of an event loop lasts for as long as it keeps arming queues, but no longer than this.
+const LONGEST_TURN: Duration = Duration::from_millis(100);
 /// For how long an event loop's posts gather. The peer can work on them while the next ones do.
 const GATHER: Duration = Duration::from_micros(140);
 /// A program that sleeps may block anywhere after a post or two. Only turns of this many are worth
@@ -158,9 +160,13 @@ impl Presence {
     /// Notes that a queue was armed, and says whether the steward must now watch the socket,
     /// because the thread is about to block in some way that the engine has no part in.
     pub fn armed(&self, now: Time) -> bool {
+        let will_block = !self.is_event_loop(now);
+        if will_block {
+            self.dismissed();
+        }
         self.armed_at.set(now);
         self.called(now);
-        !self.is_event_loop(now)
+        will_block
     }
 
     /// Whether an empty poll can leave the protocol to the wait that will soon end this turn. The
@@ -174,7 +180,8 @@ impl Presence {
     /// Whether the application's turns have lately ended in a wait on the socket.
     #[inline]
     fn is_event_loop(&self, now: Time) -> bool {
-        now - self.waited_at.get() < ABSENT
+        let turn = now - self.waited_at.get();
+        turn < ABSENT || turn < LONGEST_TURN && now - self.armed_at.get() < ABSENT
     }
 
     /// Ends the turn of a thread that would sleep on the socket `until` then, if there is room.

@@ -53,6 +53,23 @@ fn a_long_turn_runs_the_protocol_in_its_polls() {
 }
 
 #[test]
+fn a_turn_that_serves_many_connections_is_still_a_turn() {
+    let presence = Presence::default();
+    wait(&presence, 0);
+    assert!((1..100).all(|connection| !presence.armed(at(connection * 100))));
+    assert_eq!(presence.stance(at(9_950)), Stance::Busy);
+}
+
+#[test]
+fn a_program_that_waited_once_and_now_blocks_elsewhere_is_found_out() {
+    let (pausing, restless) = (Presence::default(), Presence::default());
+    wait(&pausing, 0);
+    assert!(pausing.armed(at(3_000)) && pausing.armed(at(3_100)));
+    wait(&restless, 0);
+    assert_eq!((1..200).find(|ms| restless.armed(at(ms * 1000))), Some(100));
+}
+
+#[test]
 fn a_seat_that_is_never_given_back_runs_out() {
     let presence = Presence::default();
     presence.take_seat(at(0), at(10_000)).unwrap();
