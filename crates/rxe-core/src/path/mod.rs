@@ -180,11 +180,12 @@ impl Path {
     }
 
     /// A window holds several bursts, so that the answer to one shows the loss of another's end.
+    /// On a far path it holds more, or the burst that waits for room would leave the path idle.
     #[inline]
     fn burst(&self) -> u32 {
         let window = self.window();
         self.pace.map_or(QUANTUM.min(window / 3 * 2), |rate| {
-            rate.burst(self.socket_share).min(window / 4)
+            rate.burst(self.socket_share.min(window / 8))
         })
     }
 
