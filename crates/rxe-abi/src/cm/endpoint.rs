@@ -36,7 +36,7 @@ unsafe extern "C" fn rdma_create_ep(
             if !pd.is_null() {
                 field!(id.c => pd = pd);
             }
-            id.held().template = attr.map(|attr| Visible::new((pd, *attr)));
+            id.held().template = attr.map(|attr| Box::new(Visible::new((pd, *attr))));
         } else {
             id.resolve_address(source, required(peer, "ai_dst_addr")?)?;
             id.resolve_route()?;

@@ -35,7 +35,7 @@ pub struct Held {
     pub device: Option<Shared>,
     /// Programs destroy `id->qp` with `ibv_destroy_qp` and go on using the id.
     pub qp: Weak<Qp>,
-    pub template: Option<Template>,
+    pub template: Option<Box<Template>>,
 }
 
 object!(Id, "connection id");

@@ -34,7 +34,7 @@ pub(crate) use datagram::Arrival;
 use handle::SharedState;
 pub use handle::{QpHandle, SendCapacity, Witness};
 use inbox::Inbox;
-use notices::{Brake, Notices};
+use notices::Congestion;
 pub use replies::ACK_HOLD;
 use requester::Requester;
 use responder::Responder;
@@ -85,8 +85,7 @@ pub(crate) struct Qp {
     requester: Requester,
     responder: Responder,
     inbox: Inbox,
-    notices: Notices,
-    brake: Brake,
+    congestion: Congestion,
     established: bool,
     /// Whether it is on its shard's ready list.
     pub(crate) scheduled: bool,
@@ -125,8 +124,7 @@ impl Qp {
             responder: Responder::default(),
             inbox: receives
                 .map_or_else(Inbox::default, |from| Inbox::new(from.queue, from.shared, from.cq)),
-            notices: Notices::default(),
-            brake: Brake::default(),
+            congestion: Congestion::default(),
             established: false,
             scheduled: false,
             parked: false,
@@ -231,7 +229,7 @@ impl Qp {
             let connected = service != Service::Ud;
             let sender =
                 if connected { qp.attributes.peer_qpn } else { packet.headers.deth.source };
-            self.notices.marked(from, sender, env.now);
+            self.congestion.marked(from, sender, env.now);
             // Responses come no faster than this end asks for them.
             if let Some(path) = requester.path().filter(|_| is_response) {
                 env.paths[path].marked(env.now);
@@ -267,7 +265,7 @@ impl Qp {
         }
         // Another rxe asks for READs more slowly by itself.
         if !self.responder.replies.is_extended() {
-            self.brake.apply(env.now);
+            self.congestion.noticed(env.now);
         }
         if let Some(path) = self.path() {
             env.paths[path].marked(env.now);
@@ -293,7 +291,7 @@ impl Qp {
     /// Takes one turn at sending, and returns whether another is wanted at once.
     #[inline]
     pub(crate) fn transmit(&mut self, env: &mut Env, link: &mut impl Link) -> bool {
-        self.notices.send(env, link);
+        self.congestion.notify(env, link);
         let mut more = self.responder.replies.has_answers() && self.answer(env, link);
         match self.state() {
             State::ReadyToSend | State::Drain => {
@@ -320,12 +318,10 @@ impl Qp {
     /// Sends a turn's worth of responses, and returns whether more are ready.
     #[inline]
     fn answer(&mut self, env: &mut Env, link: &mut impl Link) -> bool {
-        let (budget, before) = (self.brake.budget(env.now), env.counters.get(Counter::BytesSent));
-        let answered = self.responder.replies.send_answers(budget, &self.identity, env, link);
-        if let Some(until) = self.brake.sent(env.counters.get(Counter::BytesSent) - before, env.now)
-        {
-            self.responder.replies.pause_until(until);
-        }
+        let (answered, pause) = self.congestion.restrain(env, |budget, env| {
+            self.responder.replies.send_answers(budget, &self.identity, env, link)
+        });
+        pause.inspect(|&until| self.responder.replies.pause_until(until));
         answered.unwrap_or_else(|failure| {
             self.fail_receive(failure, env);
             false
@@ -335,12 +331,10 @@ impl Qp {
     /// Sends a turn's worth of requests that nothing will answer, and returns whether more are ready.
     #[inline]
     fn send_unreliably(&mut self, env: &mut Env, link: &mut impl Link) -> bool {
-        let (budget, before) = (self.brake.budget(env.now), env.counters.get(Counter::BytesSent));
-        let more = self.requester.transmit_unreliably(budget, &self.identity, env, link);
-        if let Some(until) = self.brake.sent(env.counters.get(Counter::BytesSent) - before, env.now)
-        {
-            self.requester.pause_until(until);
-        }
+        let (more, pause) = self.congestion.restrain(env, |budget, env| {
+            self.requester.transmit_unreliably(budget, &self.identity, env, link)
+        });
+        pause.inspect(|&until| self.requester.pause_until(until));
         more
     }
 

@@ -25,24 +25,61 @@ const REACTION: Duration = Duration::from_millis(1);
 const RECOVERY: Duration = Duration::from_millis(5);
 const CUT: f64 = 0.75;
 
+/// A queue pair's part in this. Most never meet a mark, so it takes memory only from the first on.
+#[derive(Default)]
+pub(super) struct Congestion(Option<Box<(Notices, Brake)>>);
+
+impl Congestion {
+    /// Notes a marked packet from `sender`, which came by `route`.
+    pub(super) fn marked(&mut self, route: &Route, sender: Qpn, now: Time) {
+        self.0.get_or_insert_default().0.marked(route, sender, now);
+    }
+
+    /// Notes a notice from the peer.
+    pub(super) fn noticed(&mut self, now: Time) {
+        self.0.get_or_insert_default().1.apply(now);
+    }
+
+    /// Sends the notice that is owed, if any.
+    #[inline]
+    pub(super) fn notify(&mut self, env: &mut Env, link: &mut impl Link) {
+        if let Some((notices, _)) = self.0.as_deref_mut() {
+            notices.send(env, link);
+        }
+    }
+
+    /// Gives a `turn` its budget of bytes. Also returns the time of the next, if that must wait.
+    #[inline]
+    pub(super) fn restrain<R>(
+        &mut self,
+        env: &mut Env,
+        turn: impl FnOnce(u32, &mut Env) -> R,
+    ) -> (R, Option<Time>) {
+        let mut brake = self.0.as_deref_mut().map(|(_, brake)| brake);
+        let budget = brake.as_mut().map_or(QUANTUM, |brake| brake.budget(env.now));
+        let before = env.counters.get(Counter::BytesSent);
+        let outcome = turn(budget, env);
+        let bytes = env.counters.get(Counter::BytesSent) - before;
+        (outcome, brake.and_then(|brake| brake.sent(bytes, env.now)))
+    }
+}
+
 /// The notices that a queue pair owes.
 #[derive(Default)]
-pub(super) struct Notices {
+struct Notices {
     due: Option<(Route, Qpn)>,
     next_at: Time,
 }
 
 impl Notices {
-    /// Notes a marked packet from `sender`, which came by `route`.
-    pub(super) fn marked(&mut self, route: &Route, sender: Qpn, now: Time) {
+    fn marked(&mut self, route: &Route, sender: Qpn, now: Time) {
         if self.next_at <= now && !route.destination.is_multicast() {
             self.due = Some((route.reversed(), sender));
             self.next_at = now + SPACING;
         }
     }
 
-    #[inline]
-    pub(super) fn send(&mut self, env: &mut Env, link: &mut impl Link) {
+    fn send(&mut self, env: &mut Env, link: &mut impl Link) {
         let Some((route, qpn)) = self.due.take() else { return };
         let (flow, headers) =
             (Flow { route, slot: qpn.slot() }, Headers::new(Opcode::CNP, qpn, Psn::new(0)));
@@ -59,7 +96,7 @@ impl Notices {
 
 /// Limits the rate of packets that no window holds back.
 #[derive(Default)]
-pub(super) struct Brake {
+struct Brake {
     /// The rate that it was last cut to, and when.
     cut: Option<(Rate, Time)>,
     /// What has been sent since.
@@ -68,7 +105,7 @@ pub(super) struct Brake {
 }
 
 impl Brake {
-    pub(super) fn apply(&mut self, now: Time) {
+    fn apply(&mut self, now: Time) {
         if self.cut.is_none_or(|(_, then)| now - then >= REACTION) {
             let Rate(allowed) = self.rate(now).unwrap_or(Rate(FASTEST));
             // Only a cut below what is really being sent has any effect.
@@ -80,7 +117,6 @@ impl Brake {
         }
     }
 
-    #[inline]
     fn rate(&mut self, now: Time) -> Option<Rate> {
         let (Rate(cut), then) = self.cut?;
         let rate = cut * (now - then).div_duration_f64(RECOVERY).exp2();
@@ -89,14 +125,12 @@ impl Brake {
     }
 
     /// How much a turn may send.
-    #[inline]
-    pub(super) fn budget(&mut self, now: Time) -> u32 {
+    fn budget(&mut self, now: Time) -> u32 {
         self.rate(now).map_or(QUANTUM, |rate| rate.burst(QUANTUM))
     }
 
     /// Notes a turn's bytes, and returns the time of the next if that must wait.
-    #[inline]
-    pub(super) fn sent(&mut self, bytes: u64, now: Time) -> Option<Time> {
+    fn sent(&mut self, bytes: u64, now: Time) -> Option<Time> {
         let rate = self.rate(now).filter(|_| bytes > 0)?;
         self.bytes += bytes;
         self.pacer.sent(bytes as u32, rate, QUANTUM, now);

@@ -101,7 +101,7 @@ impl Qp {
         self.requester.reset(env);
         self.inbox.discard();
         self.responder.forget(env);
-        (self.notices, self.brake) = Default::default();
+        self.congestion = Default::default();
         (self.responder, self.established) = (Responder::default(), false);
     }
 }

@@ -87,7 +87,9 @@ impl Id {
         match event {
             Event::Requested(ref request) => _ = request.tell(&*request.state()?, Action::Take),
             Event::Remote(cm::Event::Accepted(terms)) => {
-                state.agree(terms.clone());
+                // Only the event needs the private data, and the ID may last for ever.
+                let peer = Offer { private_data: Vec::new(), ..terms.peer };
+                state.agree(Terms { peer, ..terms });
                 return Ok(match qp.map(|qp| self.complete(&state, qp)) {
                     None => Event::Remote(cm::Event::Accepted(terms)),
                     Some(Ok(())) => Event::Connected(terms),
