@@ -50,13 +50,16 @@ class Side:
     """Whether verbs programs get rxe's libraries or the system's."""
     shortcut: str | None = None
     """An address that the other side reaches with no delay or loss, for a program's set-up."""
+    options: tuple[Argument, ...] = ()
+    """For `rxe run`."""
 
     def start(self, *command: Argument) -> Process:
         cpus = ",".join(map(str, self.cpus))
         return self.machine.start(*self.enter, "taskset", "-c", cpus, *command)
 
     def start_verbs(self, *command: Argument, options: tuple[Argument, ...] = ()) -> Process:
-        return self.start(*(rxe_run(*command, options=options) if self.on_rxe else command))
+        on_rxe = rxe_run(*command, options=(*self.options, *options))
+        return self.start(*(on_rxe if self.on_rxe else command))
 
     def start_daemon(self, netdev: str, buffer: int) -> Process:
         daemon = self.start(binary("rxe-daemon"), "--netdev", netdev, "--socket-buffer", buffer)
@@ -224,7 +227,7 @@ class Testbed:
         kernel = Side(guest, (0,), guest.ipv4, on_rxe=False)
         ours = Side(guest, (0,), "127.0.0.1", enter=("nsenter", "--net=/run/netns/rxe"))
         self._lasting.append(ours.start_daemon("lo", buffer))
-        sides = {"kernel": kernel, "rxe": ours}
+        sides = {"kernel": kernel, "rxe": ours, "udp": replace(ours, options=("--carrier", "udp"))}
         return {
             stack: Pair(side, replace(side, cpus=(1,)), buffer) for stack, side in sides.items()
         }

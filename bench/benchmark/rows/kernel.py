@@ -23,9 +23,12 @@ def rows() -> Iterator[Row]:
         ("rate", "WRITE 64 B", partial(_guest_bandwidth, size=64), "mpps"),
         ("latency", "SEND latency", partial(_guest_latency), "median"),
     ):
-        ours, kernel = (
+        shared, udp, kernel = (
             register(f"guest-{name}-{stack}", partial(probe, stack=stack), figure)
-            for stack in ("rxe", "kernel")
+            for stack in ("rxe", "udp", "kernel")
         )
-        row = partial(Row, f"kernel/{name}", f"{title} / kernel rxe (emulated)", ours, kernel)
-        yield row(0.5, None, True) if name == "latency" else row(2, 1)
+        # Kernel rxe skips the network stack when it talks to itself, so UDP is given no floor.
+        for suffix, manner, ours, floor in ("", "", shared, 1), ("/udp", " on UDP", udp, None):
+            heading = f"{title}{manner} / kernel rxe (emulated)"
+            row = partial(Row, f"kernel/{name}{suffix}", heading, ours, kernel)
+            yield row(0.5, None, True) if name == "latency" else row(2, floor)

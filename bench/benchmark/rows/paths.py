@@ -34,8 +34,8 @@ def _tuned_tcp(name: str, course: Course, choices: Choices) -> Figure:
     def all_choices() -> Choices:
         return {"congestion": congestion_controls(), **choices}
 
-    # Each trial needs the whole ramp, and is long enough not to need a second opinion.
-    probe = Tuned(partial(paths.tcp, course=course), all_choices, "mbps", final_trials=0)
+    # Each trial needs the whole ramp, so the leaders get only one more.
+    probe = Tuned(partial(paths.tcp, course=course), all_choices, "mbps", final_trials=1)
     return register(name, probe, "mbps")
 
 
