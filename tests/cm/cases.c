@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <rdma/rsocket.h>
+#include <signal.h>
 #include <sys/epoll.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -292,6 +293,104 @@ static void a_forked_child_starts_clean_and_leaves_its_parents_connection_alone(
 	CHECK(!readable(client->channel->fd, 0) && !readable(server->channel->fd, 0));
 }
 
+static void a_queue_pair_is_made_in_the_domain_that_the_program_put_in_its_id(void)
+{
+	client = new_id(NULL);
+	OK(rdma_resolve_addr(client, NULL, home, 0));
+	expect(client->channel, RDMA_CM_EVENT_ADDR_RESOLVED);
+	struct ibv_pd *pd = client->pd = ibv_alloc_pd(client->verbs);
+	OK(rdma_create_srq(client, NULL, &(struct ibv_srq_init_attr){ .attr = { 1, 1, 0 } }));
+	add_qp(client, NULL);
+	CHECK(client->qp->pd == pd && client->srq->pd == pd && client->pd == pd);
+	FAILS(rdma_establish(client), EINVAL);
+}
+
+static void xrc_receivers_that_name_no_domain_share_one(void)
+{
+	struct ibv_srq_init_attr_ex srq = { .attr = { 4, 1, 0 }, .comp_mask = IBV_SRQ_INIT_ATTR_TYPE, .srq_type = IBV_SRQT_XRC };
+	struct ibv_qp_init_attr_ex qp = { .qp_type = IBV_QPT_XRC_RECV };
+	OK(rdma_create_srq_ex(route_to(new_id(NULL), home), &srq));
+	OK(rdma_create_qp_ex(route_to(new_id(NULL), home), &qp));
+	CHECK(srq.xrcd && srq.xrcd == qp.xrcd);
+}
+
+static int switch_on(struct rdma_cm_id *id, int option)
+{
+	return rdma_set_option(id, RDMA_OPTION_ID, option, &(int){ 1 }, sizeof(int));
+}
+
+static void options_take_effect_between_bind_and_listen(void)
+{
+	listener = new_id(NULL);
+	OK(rdma_bind_addr(listener, address_of("::")));
+	FAILS(rdma_bind_addr(client = new_id(NULL), address_of("0.0.0.0")), EADDRINUSE);
+	OK(switch_on(listener, RDMA_OPTION_ID_AFONLY));
+	OK(rdma_bind_addr(client, address_of("0.0.0.0")));
+	OK(switch_on(server = new_id(NULL), RDMA_OPTION_ID_REUSEADDR));
+	FAILS(rdma_bind_addr(server, address_of("0.0.0.0")), EADDRINUSE);
+	OK(switch_on(client, RDMA_OPTION_ID_REUSEADDR));
+	OK(rdma_bind_addr(server, address_of("0.0.0.0")));
+	OK(rdma_listen(listener, 0));
+	FAILS(switch_on(listener, RDMA_OPTION_ID_REUSEADDR), EINVAL);
+}
+
+static void *migrate(void *channel)
+{
+	OK(rdma_migrate_id(client, channel));
+	return NULL;
+}
+
+static void migrating_an_id_waits_until_its_events_are_acknowledged(void)
+{
+	pthread_t thread;
+	client = new_id(NULL);
+	OK(rdma_resolve_addr(client, NULL, home, 0));
+	struct rdma_cm_event *event = next(client->channel, RDMA_CM_EVENT_ADDR_RESOLVED);
+	OK(pthread_create(&thread, NULL, migrate, rdma_create_event_channel()));
+	usleep(20000);
+	CHECK(pthread_tryjoin_np(thread, NULL) == EBUSY);
+	OK(rdma_ack_cm_event(event));
+	OK(pthread_join(thread, NULL));
+}
+
+/* Nobody answers the request, so the call waits. */
+static void *connect_in_vain(void *outcome)
+{
+	struct rdma_addrinfo *info;
+	struct ibv_qp_init_attr attr = { .cap = { 1, 1, 1, 1, 0 } };
+	OK(rdma_getaddrinfo("127.0.0.1", PORT, NULL, &info));
+	OK(rdma_create_ep(&client, info, NULL, &attr));
+	*(int *)outcome = rdma_connect(client, NULL) ? errno : 0;
+	return NULL;
+}
+
+static void ignore(int number)
+{
+	(void)number;
+}
+
+static void a_synchronous_call_can_be_interrupted_and_cancelled(void)
+{
+	pthread_t thread;
+	void *result;
+	int outcome = 0;
+	listener = listen_on(home);
+	OK(sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = ignore }, NULL));
+	OK(pthread_create(&thread, NULL, connect_in_vain, &outcome));
+	expect(listener->channel, RDMA_CM_EVENT_CONNECT_REQUEST);
+	for (; pthread_tryjoin_np(thread, NULL) == EBUSY; usleep(1000))
+		pthread_kill(thread, SIGUSR1);
+	CHECK(outcome == EINTR);
+
+	OK(pthread_create(&thread, NULL, connect_in_vain, &outcome));
+	server = expect(listener->channel, RDMA_CM_EVENT_CONNECT_REQUEST);
+	OK(pthread_cancel(thread));
+	OK(pthread_join(thread, &result));
+	CHECK(result == PTHREAD_CANCELED);
+	rdma_destroy_ep(client);
+	CHECK(expect(listener->channel, RDMA_CM_EVENT_REJECTED) == server);
+}
+
 #define CASE(name) { #name, name }
 static const struct {
 	const char *name;
@@ -312,6 +411,11 @@ static const struct {
 	CASE(a_thread_that_waits_for_an_event_can_be_cancelled),
 	CASE(destroying_an_id_waits_until_its_events_are_acknowledged),
 	CASE(a_forked_child_starts_clean_and_leaves_its_parents_connection_alone),
+	CASE(a_queue_pair_is_made_in_the_domain_that_the_program_put_in_its_id),
+	CASE(xrc_receivers_that_name_no_domain_share_one),
+	CASE(options_take_effect_between_bind_and_listen),
+	CASE(migrating_an_id_waits_until_its_events_are_acknowledged),
+	CASE(a_synchronous_call_can_be_interrupted_and_cancelled),
 };
 
 int main(int argc, char **argv)

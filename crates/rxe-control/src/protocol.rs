@@ -23,7 +23,9 @@ use crate::{DeviceId, DeviceInfo, Error, Mark, Refusal, Ticket, cm};
 pub const VERSION: u32 = 1;
 /// Rises with each addition. Revision 1 added paths, the annex of the statistics page, and rings.
 /// Revision 2 added a daemon's standing, and the interfaces that it awaits.
-pub const REVISION: u32 = 2;
+pub const REVISION: u32 = 3;
+/// The revision that added [`cm::Action::Rebind`] and [`cm::Action::Seek`].
+pub const SEEK_REVISION: u32 = 3;
 /// The tag of a [`Request::Devices`] that really asks for [`Reply::Revision`]. A daemon of
 /// revision 0 lists its devices, where it would hang up on a request that it does not know.
 pub const REVISION_TAG: u64 = u64::MAX;
@@ -181,6 +183,15 @@ pub enum Notice {
     },
     /// The daemon has gone, and every device with it. This is the last notice.
     DaemonGone,
+    /// The outcome of a [`cm::Action::Seek`].
+    Sought {
+        /// The identifier that asked.
+        id: Id,
+        /// Its peer.
+        peer: Gid,
+        /// Whether that, or the router to it, has answered.
+        found: bool,
+    },
 }
 
 /// The first bytes that each side sends.

@@ -140,6 +140,7 @@ impl Engine {
                 self.cm.record(sent, &route, &mut packet)
             }
             Notice::Cm(id, event) => self.cm.deliver(self, id, event),
+            Notice::Sought { id, peer, found } => self.cm.sought(id, peer, found),
             Notice::DeviceChanged { device: info, port_changed, gids_changed } => {
                 if let Some(device) = self.device(info.id) {
                     device.changed(info, port_changed, gids_changed);

@@ -73,6 +73,8 @@ pub enum Error {
     #[error("a region in device memory must be zero-based")]
     NotZeroBased,
 
+    #[error("neither {0} nor a router to it answers on the link")]
+    Absent(Gid),
     #[error("{0}")]
     Cm(&'static str),
 
@@ -93,6 +95,7 @@ impl Error {
             Self::DeviceLost => libc::EIO,
             Self::Unmapped { .. } | Self::Denied(_) => libc::EFAULT,
             Self::NoOnDemand => libc::EOPNOTSUPP,
+            Self::Absent(_) => libc::ETIMEDOUT,
             Self::WindowBound => libc::EBUSY,
             _ => libc::EINVAL,
         }

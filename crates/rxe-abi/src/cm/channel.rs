@@ -37,27 +37,9 @@ impl Channel {
 
     /// The event for a token that has been taken, unless it was withdrawn.
     pub fn claim(&self) -> Result<Option<Box<Event>>> {
-        Self::translate(self.inner.claim())
-    }
-
-    fn translate(
-        taken: std::result::Result<Option<cm::Delivery>, rxe_runtime::Error>,
-    ) -> Result<Option<Box<Event>>> {
-        let taken = taken.map_err(|error| Error::new(libc::ENODEV, error.to_string()))?;
+        let taken =
+            self.inner.claim().map_err(|error| Error::new(libc::ENODEV, error.to_string()))?;
         taken.map_or(Ok(None), event::translate)
-    }
-
-    /// Waits for the outcome of a step that has begun, whatever signals come.
-    pub fn wait(&self) -> Result<Box<Event>> {
-        loop {
-            if let Some(event) = Self::translate(self.inner.try_take())? {
-                return Ok(event);
-            }
-            let mut readable =
-                libc::pollfd { fd: self.descriptor()?, events: libc::POLLIN, revents: 0 };
-            // SAFETY: the pointer is to one local.
-            unsafe { libc::poll(&raw mut readable, 1, -1) };
-        }
     }
 }
 

@@ -82,24 +82,22 @@ unsafe fn private_data<'a>(start: *const u8, len: u8) -> Result<&'a [u8]> {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn rdma_connect(id: Handle<Id>, param: Option<&rdma_conn_param>) -> c_int {
-    call::minus_one("rdma_connect", || {
-        let id = id.get()?;
+unsafe extern "C-unwind" fn rdma_connect(id: Handle<Id>, param: Option<&rdma_conn_param>) -> c_int {
+    Id::step("rdma_connect", id, |id| {
         // SAFETY: the program states its private data's length.
         id.inner.connect(unsafe { id.offer(param) }?)?;
-        id.complete()
+        Ok(true)
     })
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn rdma_accept(id: Handle<Id>, param: Option<&rdma_conn_param>) -> c_int {
-    call::minus_one("rdma_accept", || {
-        let id = id.get()?;
+unsafe extern "C-unwind" fn rdma_accept(id: Handle<Id>, param: Option<&rdma_conn_param>) -> c_int {
+    Id::step("rdma_accept", id, |id| {
         // SAFETY: the program states its private data's length.
         let offer = unsafe { id.offer(param) }?;
         let datagram = offer.transport == Transport::Ud;
         id.with_qp(|qp| id.inner.accept(offer, qp))?;
-        if datagram { Ok(0) } else { id.complete() }
+        Ok(!datagram)
     })
 }
 
@@ -135,7 +133,10 @@ extern "C" fn rdma_get_remote_ece(id: Handle<Id>, ece: Out<'_, ibv_ece>) -> c_in
 
 #[unsafe(no_mangle)]
 extern "C" fn rdma_establish(id: Handle<Id>) -> c_int {
-    call::minus_one("rdma_establish", || Ok(id.get()?.inner.establish().map(|()| 0)?))
+    call::minus_one("rdma_establish", || match id.get()?.qp() {
+        Some(_) => Err(Error::invalid("an id with a queue pair establishes itself")),
+        None => Ok(id.get()?.inner.establish().map(|()| 0)?),
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -147,17 +148,13 @@ extern "C" fn rdma_notify(id: Handle<Id>, event: u32) -> c_int {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn rdma_disconnect(id: Handle<Id>) -> c_int {
-    call::minus_one("rdma_disconnect", || {
-        let id = id.get()?;
+extern "C-unwind" fn rdma_disconnect(id: Handle<Id>) -> c_int {
+    Id::step("rdma_disconnect", id, |id| {
         // Programs call this on every id as they clean up, and ignore the outcome.
         if id.kind()? == QpKind::Ud {
             return Err(Error::quiet(libc::EINVAL));
         }
-        let awaited = id
-            .with_qp(|qp| id.inner.disconnect(qp))
-            .map_err(|error| Error::quiet(error.errno()))?;
-        if awaited { id.complete() } else { Ok(0) }
+        id.with_qp(|qp| id.inner.disconnect(qp)).map_err(|error| Error::quiet(error.errno()))
     })
 }
 

@@ -4,7 +4,7 @@
 //! outlives the id.
 
 use std::ffi::c_int;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use rxe_control::DeviceId;
 use rxe_core::link::Route;
@@ -14,22 +14,22 @@ use crate::call;
 use crate::error::{Error, Result};
 use crate::handle::{Handle, Out, null_terminated};
 use crate::sys::ibv_ah_attr;
-use crate::verbs::{self, Context, Pd, lock};
+use crate::verbs::{self, Context, Pd, Xrcd, lock};
 
-static OPEN: Mutex<Vec<Shared>> = Mutex::new(Vec::new());
+static OPEN: Mutex<Vec<Arc<Shared>>> = Mutex::new(Vec::new());
 
-/// A device's context, and the protection domain of programs that name none.
-#[derive(Clone)]
+/// A device's context, and the domains of programs that name none.
 pub struct Shared {
     id: DeviceId,
     pub context: Arc<Context>,
     pub pd: Arc<Pd>,
+    xrcd: OnceLock<Arc<Xrcd>>,
 }
 
 impl Shared {
-    pub fn open(engine: &Arc<Engine>, id: DeviceId) -> Result<Self> {
+    pub fn open(engine: &Arc<Engine>, id: DeviceId) -> Result<Arc<Self>> {
         let is_it =
-            |open: &&Self| open.id == id && Arc::ptr_eq(open.context.inner.engine(), engine);
+            |open: &&Arc<Self>| open.id == id && Arc::ptr_eq(open.context.inner.engine(), engine);
         if let Some(open) = lock(&OPEN).iter().find(is_it) {
             return Ok(open.clone());
         }
@@ -37,8 +37,13 @@ impl Shared {
         let context = Context::new(engine.open(id)?)?;
         let pd = made(verbs::ibv_alloc_pd(Handle::own(Arc::clone(&context))))?.share()?;
         let mut all = lock(&OPEN);
-        all.push(Self { id, context, pd });
+        all.push(Arc::new(Self { id, context, pd, xrcd: OnceLock::new() }));
         Ok(all.iter().find(is_it).unwrap_or(&all[all.len() - 1]).clone())
+    }
+
+    pub fn xrc_domain(&self) -> Result<Handle<Xrcd>> {
+        let made = Xrcd::unnamed(Handle::to(&self.context))?;
+        Ok(Handle::to(self.xrcd.get_or_init(|| Arc::new(made))))
     }
 
     /// The attributes of an address handle for `route`.

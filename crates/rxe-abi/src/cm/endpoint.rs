@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::address;
 use super::id::{Id, rdma_destroy_id};
+use super::resolve::{rdma_resolve_addr, rdma_resolve_route};
 use super::sys::*;
 use crate::call;
 use crate::error::{Error, Result, required};
@@ -13,42 +14,59 @@ use crate::handle::{Handle, Out, Visible, field};
 use crate::sys::ibv_qp_init_attr;
 use crate::verbs::Pd;
 
+/// How long librdmacm gives an endpoint's peer to be found.
+const RESOLVE_TIMEOUT_MS: c_int = 2000;
+
 /// The queue pair that each request to a listening endpoint gets.
-pub type Template = Visible<(Handle<Pd>, ibv_qp_init_attr)>;
+pub type Template = Visible<ibv_qp_init_attr>;
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn rdma_create_ep(
-    id: Out<'_, Handle<Id>>,
+unsafe extern "C-unwind" fn rdma_create_ep(
+    out: Out<'_, Handle<Id>>,
     info: Option<&rdma_addrinfo>,
     pd: Handle<Pd>,
     mut attr: Option<&mut ibv_qp_init_attr>,
 ) -> c_int {
-    call::minus_one("rdma_create_ep", || {
-        let (out, info) = (required(id, "id")?, required(info, "res")?);
-        // SAFETY: the addresses are whole, as `rdma_getaddrinfo` gives them.
-        let (source, peer) =
-            unsafe { (address::read(info.ai_src_addr)?, address::read(info.ai_dst_addr)?) };
+    let name = "rdma_create_ep";
+    let made = call::run(name, || {
+        let (out, info) = (required(out, "id")?, required(info, "res")?);
         let id = Id::create(Handle::default(), std::ptr::null_mut(), info.ai_port_space)?;
         field!(id.c => qp_type = info.ai_qp_type);
         attr.iter_mut().for_each(|attr| attr.qp_type = info.ai_qp_type);
-        if info.ai_flags & RAI_PASSIVE != 0 {
+        Ok((out, info, Handle::own(id)))
+    });
+    let Ok((out, info, id)) = made else { return -1 };
+    let ready = if info.ai_flags & RAI_PASSIVE != 0 {
+        let bind = || {
+            // SAFETY: the address is whole, as `rdma_getaddrinfo` gives it.
+            let (id, source) = (id.get()?, unsafe { address::read(info.ai_src_addr) }?);
             id.bind(required(source, "ai_src_addr")?)?;
             if !pd.is_null() {
                 field!(id.c => pd = pd);
             }
-            id.held().template = attr.map(|attr| Box::new(Visible::new((pd, *attr))));
-        } else {
-            id.resolve_address(source, required(peer, "ai_dst_addr")?)?;
-            id.resolve_route()?;
-            attr.map_or(Ok(()), |attr| id.create_plain_qp(pd, attr))?;
-        }
-        out.write(Handle::own(id));
-        Ok(0)
-    })
+            id.held().template = attr.map(|attr| Box::new(Visible::new(*attr)));
+            Ok(())
+        };
+        call::run(name, bind).is_ok()
+    } else {
+        let give_qp = || attr.map_or(Ok(()), |attr| id.get()?.create_plain_qp(pd, attr));
+        let (source, peer) = (info.ai_src_addr, info.ai_dst_addr);
+        // SAFETY: the addresses are whole, as `rdma_getaddrinfo` gives them.
+        let resolved = unsafe { rdma_resolve_addr(id, source, peer, RESOLVE_TIMEOUT_MS) } == 0;
+        resolved && rdma_resolve_route(id, 0) == 0 && call::run(name, give_qp).is_ok()
+    };
+    if !ready {
+        let errno = call::get_errno();
+        rdma_destroy_id(id);
+        call::set_errno(errno);
+        return -1;
+    }
+    out.write(id);
+    0
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn rdma_destroy_ep(id: Handle<Id>) {
+extern "C-unwind" fn rdma_destroy_ep(id: Handle<Id>) {
     _ = call::run("rdma_destroy_ep", || {
         id.get()?.destroy_qp()?;
         id.get()?.destroy_srq()
@@ -90,5 +108,6 @@ unsafe extern "C-unwind" fn rdma_get_request(
 fn give_qp(listener: &Id, request: &Id) -> Result {
     // SAFETY: a template is written once, and is read under the id's lock.
     let template = listener.held().template.as_ref().map(|it| unsafe { it.as_ptr().read() });
-    template.map_or(Ok(()), |(pd, mut attr)| request.create_plain_qp(pd, &mut attr))
+    let pd = field!(listener.c => pd);
+    template.map_or(Ok(()), |mut attr| request.create_plain_qp(pd, &mut attr))
 }

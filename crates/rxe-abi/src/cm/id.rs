@@ -32,7 +32,7 @@ pub struct Held {
     pub channel: Arc<Channel>,
     /// Whether the channel is the id's own, and each call waits on it for its outcome.
     pub synchronous: bool,
-    pub device: Option<Shared>,
+    pub device: Option<Arc<Shared>>,
     /// Programs destroy `id->qp` with `ibv_destroy_qp` and go on using the id.
     pub qp: Weak<Qp>,
     pub template: Option<Box<Template>>,
@@ -96,7 +96,7 @@ impl Id {
         lock(&self.held)
     }
 
-    pub fn device(&self) -> Result<Shared> {
+    pub fn device(&self) -> Result<Arc<Shared>> {
         let unbound =
             || Error::invalid("the id has no device: bind it or resolve an address first");
         self.held().device.clone().ok_or_else(unbound)
@@ -120,16 +120,23 @@ impl Id {
         outcome
     }
 
-    /// If the id is synchronous, waits for the event that ends a call and leaves it in `id->event`.
-    pub fn complete(&self) -> Result<c_int> {
-        let channel = match &*self.held() {
-            Held { synchronous: true, channel, .. } => Arc::clone(channel),
-            _ => return Ok(0),
+    /// For a call whose outcome is an event. `begin` says whether one is to come, and if the id is
+    /// synchronous, that is awaited and left in `id->event`. The entry point must be as for
+    /// [`call::wait`].
+    pub fn step(name: &str, id: Handle<Self>, begin: impl FnOnce(&Self) -> Result<bool>) -> c_int {
+        let waits = call::run(name, || Ok(begin(id.get()?)? && id.get()?.held().synchronous));
+        let channel = || Ok::<_, Error>(Arc::clone(&id.get()?.held().channel));
+        let claim = || {
+            let Some(event) = channel()?.claim()? else { return Ok(false) };
+            let outcome = event.outcome();
+            id.get()?.keep(Some(event));
+            outcome.map(|()| true)
         };
-        let event = channel.wait()?;
-        let outcome = event.outcome();
-        self.keep(Some(event));
-        outcome.map(|()| 0)
+        match waits {
+            Ok(true) => call::wait(name, || channel()?.descriptor(), claim),
+            Ok(false) => 0,
+            Err(_) => -1,
+        }
     }
 
     /// Replaces `id->event`.
@@ -165,16 +172,20 @@ extern "C" fn rdma_create_id(
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn rdma_destroy_id(id: Handle<Id>) -> c_int {
-    call::minus_one("rdma_destroy_id", || {
-        id.get()?.inner.close();
-        id.release().map(|_| 0)
-    })
+pub extern "C-unwind" fn rdma_destroy_id(id: Handle<Id>) -> c_int {
+    let destroy = |patience| {
+        let inner = &id.get()?.inner;
+        // In a forked child, the threads that would acknowledge its events are not there.
+        let done = inner.leave_for(None).ok().is_none_or(|it| inner.await_receipts(it, patience));
+        Ok(done && id.release().map(|_| true)?)
+    };
+    call::until("rdma_destroy_id", destroy).map_or(-1, |()| 0)
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn rdma_migrate_id(id: Handle<Id>, channel: Handle<Channel>) -> c_int {
-    call::minus_one("rdma_migrate_id", || {
+extern "C-unwind" fn rdma_migrate_id(id: Handle<Id>, channel: Handle<Channel>) -> c_int {
+    let name = "rdma_migrate_id";
+    let moved = call::run(name, || {
         let (id, synchronous) = (id.get()?, channel.is_null());
         if synchronous && id.held().synchronous {
             return Err(Error::invalid("the id is synchronous already"));
@@ -182,12 +193,15 @@ extern "C" fn rdma_migrate_id(id: Handle<Id>, channel: Handle<Channel>) -> c_int
         let channel =
             if synchronous { Channel::new(id.inner.engine())? } else { channel.share()? };
         id.keep(None);
-        field!(id.c => channel = Handle::to(&channel));
         let mut held = id.held();
-        id.inner.migrate(&channel.inner)?;
+        field!(id.c => channel = Handle::to(&channel));
+        let taken = id.inner.leave_for(Some(&channel.inner))?;
         (held.channel, held.synchronous) = (channel, synchronous);
-        Ok(0)
-    })
+        Ok(taken)
+    });
+    let acknowledged =
+        |taken| call::until(name, |patience| Ok(id.get()?.inner.await_receipts(taken, patience)));
+    moved.and_then(acknowledged).map_or(-1, |()| 0)
 }
 
 #[unsafe(no_mangle)]
@@ -202,7 +216,6 @@ unsafe extern "C" fn rdma_set_option(
         let id = &id.get()?.inner;
         // SAFETY: the value is as long as the caller says.
         let value = unsafe { crate::handle::array(value, len) }?;
-        let bound = id.addresses()?.local.is_some();
         match (level, name, value) {
             (RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &[tos]) => {
                 id.configure(|options| options.traffic_class = tos)?;
@@ -210,16 +223,14 @@ unsafe extern "C" fn rdma_set_option(
             (RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &[code @ ..32]) => {
                 id.configure(|options| options.ack_timeout = Some(code))?;
             }
-            (RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR, [_, _, _, _]) if !bound => {
+            (RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR, [_, _, _, _]) => {
                 id.configure(|options| options.reuse = value != [0; 4])?;
             }
-            (RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, [_, _, _, _]) if !bound => {
+            (RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, [_, _, _, _]) => {
                 id.configure(|options| options.v6_only = value != [0; 4])?;
             }
             (RDMA_OPTION_ID, RDMA_OPTION_ID_TOS..=RDMA_OPTION_ID_ACK_TIMEOUT, _) => {
-                return Err(Error::invalid(
-                    "the value has a wrong size or range, or comes too late",
-                ));
+                return Err(Error::invalid("the value has a wrong size or range"));
             }
             _ => return Err(Error::NOT_OFFERED),
         }

@@ -17,31 +17,31 @@ unsafe fn group(address: *const sockaddr) -> Result<Gid> {
     Ok(required(unsafe { address::read(address) }?, "addr")?.ip().into())
 }
 
-fn join(id: &Id, group: Gid, send_only: bool, context: *mut c_void) -> Result<c_int> {
+fn join(id: &Id, group: Gid, send_only: bool, context: *mut c_void) -> Result<bool> {
     id.inner.join(group, send_only, context as usize)?;
-    id.complete()
+    Ok(true)
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn rdma_join_multicast(
+unsafe extern "C-unwind" fn rdma_join_multicast(
     id: Handle<Id>,
     address: *const sockaddr,
     context: *mut c_void,
 ) -> c_int {
-    call::minus_one("rdma_join_multicast", || {
+    Id::step("rdma_join_multicast", id, |id| {
         // SAFETY: the address is the caller's.
-        join(id.get()?, unsafe { group(address) }?, false, context)
+        join(id, unsafe { group(address) }?, false, context)
     })
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn rdma_join_multicast_ex(
+unsafe extern "C-unwind" fn rdma_join_multicast_ex(
     id: Handle<Id>,
     attr: Option<&rdma_cm_join_mc_attr_ex>,
     context: *mut c_void,
 ) -> c_int {
     const BOTH: u32 = RDMA_CM_JOIN_MC_ATTR_ADDRESS | RDMA_CM_JOIN_MC_ATTR_JOIN_FLAGS;
-    call::minus_one("rdma_join_multicast_ex", || {
+    Id::step("rdma_join_multicast_ex", id, |id| {
         let attr = required(attr, "mc_join_attr")?;
         offered(attr.comp_mask, BOTH)?;
         let send_only = match (attr.comp_mask, attr.join_flags) {
@@ -50,7 +50,7 @@ unsafe extern "C" fn rdma_join_multicast_ex(
             _ => return Err(Error::invalid("it needs both an address and one join flag")),
         };
         // SAFETY: the address is the caller's.
-        join(id.get()?, unsafe { group(attr.addr) }?, send_only, context)
+        join(id, unsafe { group(attr.addr) }?, send_only, context)
     })
 }
 

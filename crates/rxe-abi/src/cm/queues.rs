@@ -9,7 +9,7 @@ use crate::call;
 use crate::error::{Error, Result, required};
 use crate::handle::{Handle, field};
 use crate::sys::*;
-use crate::verbs::{self, CompChannel, Cq, Pd};
+use crate::verbs::{self, CompChannel, Cq, Pd, Xrcd};
 
 impl Id {
     pub fn create_plain_qp(&self, pd: Handle<Pd>, attr: &mut ibv_qp_init_attr) -> Result {
@@ -42,6 +42,17 @@ impl Id {
         let mut full = *attr;
         full.pd = self.domain(attr.comp_mask & IBV_QP_INIT_ATTR_PD != 0, attr.pd)?;
         full.comp_mask |= IBV_QP_INIT_ATTR_PD;
+        let differs =
+            |own: Handle<Cq>, given| !own.is_null() && ![own, Handle::default()].contains(&given);
+        if differs(field!(self.c => send_cq), attr.send_cq)
+            || differs(field!(self.c => recv_cq), attr.recv_cq)
+        {
+            return Err(Error::invalid("the id has other completion queues already"));
+        }
+        if attr.qp_type == IBV_QPT_XRC_RECV {
+            full.xrcd = self.xrc_domain(attr.comp_mask & IBV_QP_INIT_ATTR_XRCD != 0, attr.xrcd)?;
+            full.comp_mask |= IBV_QP_INIT_ATTR_XRCD;
+        }
         let xrc = matches!(attr.qp_type, IBV_QPT_XRC_SEND | IBV_QPT_XRC_RECV);
         let mut build = || {
             if full.send_cq.is_null() && full.qp_type != IBV_QPT_XRC_RECV {
@@ -73,13 +84,16 @@ impl Id {
         full.pd = self.domain(attr.comp_mask & IBV_SRQ_INIT_ATTR_PD != 0, attr.pd)?;
         full.comp_mask |= IBV_SRQ_INIT_ATTR_PD;
         let xrc = attr.comp_mask & IBV_SRQ_INIT_ATTR_TYPE != 0 && attr.srq_type == IBV_SRQT_XRC;
-        if xrc && attr.comp_mask & IBV_SRQ_INIT_ATTR_CQ == 0 {
+        if xrc {
+            full.xrcd = self.xrc_domain(attr.comp_mask & IBV_SRQ_INIT_ATTR_XRCD != 0, attr.xrcd)?;
+            full.comp_mask |= IBV_SRQ_INIT_ATTR_XRCD;
+        }
+        if xrc && (attr.comp_mask & IBV_SRQ_INIT_ATTR_CQ == 0 || attr.cq.is_null()) {
             full.cq = self.own_recv_cq(attr.attr.max_wr)?;
             full.comp_mask |= IBV_SRQ_INIT_ATTR_CQ;
         }
         let srq = made(verbs::create_srq_ex(context, Some(&mut full)));
         field!(self.c => srq = srq.inspect_err(|_| self.destroy_unused_cqs())?);
-        field!(self.c => pd = full.pd);
         *attr = full;
         Ok(())
     }
@@ -108,11 +122,17 @@ impl Id {
     /// The protection domain that was asked for, or else the id's.
     fn domain(&self, given: bool, pd: Handle<Pd>) -> Result<Handle<Pd>> {
         let device = self.device()?;
-        match pd.optional().filter(|_| given) {
+        let pd = if given && !pd.is_null() { pd } else { field!(self.c => pd) };
+        match pd.optional() {
             None => Ok(Handle::to(&device.pd)),
             Some(own) if Arc::ptr_eq(&own.context, &device.context) => Ok(pd),
             Some(_) => Err(Error::invalid("the protection domain is not of the context id->verbs")),
         }
+    }
+
+    /// The XRC domain that was asked for, or else the one that the device's ids share.
+    fn xrc_domain(&self, given: bool, xrcd: Handle<Xrcd>) -> Result<Handle<Xrcd>> {
+        if given && !xrcd.is_null() { Ok(xrcd) } else { self.device()?.xrc_domain() }
     }
 
     fn own_send_cq(&self, entries: u32) -> Result<Handle<Cq>> {

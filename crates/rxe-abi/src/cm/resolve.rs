@@ -29,22 +29,22 @@ impl Id {
         self.inner.addresses()?.local.map_or_else(|| self.bind(address), |_| Ok(()))
     }
 
-    pub fn resolve_address(&self, source: Option<SocketAddr>, peer: SocketAddr) -> Result<c_int> {
+    fn resolve_address(
+        &self,
+        source: Option<SocketAddr>,
+        peer: SocketAddr,
+        timeout: c_int,
+    ) -> Result {
         source.map_or(Ok(()), |source| self.ensure_bound(source))?;
-        let event = match self.inner.resolve(self.space, peer) {
-            Ok(_) => Event::AddressResolved,
+        match self.inner.resolve(self.space, peer) {
+            Ok(_) => {
+                self.show_addresses()?;
+                self.inner.seek(timeout.try_into().unwrap_or(0))?;
+            }
             Err(error) if error.errno() == libc::EINVAL => return Err(error.into()),
-            Err(error) => Event::AddressError(error),
-        };
-        self.show_addresses()?;
-        self.inner.raise(event);
-        self.complete()
-    }
-
-    pub fn resolve_route(&self) -> Result<c_int> {
-        self.show_path()?;
-        self.inner.raise(Event::RouteResolved);
-        self.complete()
+            Err(error) => self.inner.raise(Event::AddressError(error)),
+        }
+        Ok(())
     }
 
     /// Brings the addresses and the device in the C structure up to date.
@@ -58,8 +58,11 @@ impl Id {
         let dgid =
             peer.map_or_else(ibv_gid::default, |_| ibv_gid { raw: path.route.destination.0 });
         field!(self.c => route.addr.addr = rdma_ib_addr { sgid, dgid, pkey: DEFAULT_PKEY });
-        field!(self.c => verbs = Handle::to(&device.context));
-        field!(self.c => pd = Handle::to(&device.pd));
+        // The program may have put a domain of its own there since the id got its device.
+        if field!(self.c => verbs) != Handle::to(&device.context) {
+            field!(self.c => verbs = Handle::to(&device.context));
+            field!(self.c => pd = Handle::to(&device.pd));
+        }
         field!(self.c => port_num = 1);
         self.held().device = Some(device);
         Ok(())
@@ -109,24 +112,28 @@ extern "C" fn rdma_listen(id: Handle<Id>, backlog: c_int) -> c_int {
     })
 }
 
-/// The routing table answers at once, so there is no timeout to keep.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn rdma_resolve_addr(
+pub unsafe extern "C-unwind" fn rdma_resolve_addr(
     id: Handle<Id>,
     source: *const sockaddr,
     peer: *const sockaddr,
-    _timeout_ms: c_int,
+    timeout_ms: c_int,
 ) -> c_int {
-    call::minus_one("rdma_resolve_addr", || {
+    Id::step("rdma_resolve_addr", id, |id| {
         // SAFETY: the program passes whole addresses.
         let (source, peer) = unsafe { (address::read(source)?, address::read(peer)?) };
-        id.get()?.resolve_address(source, required(peer, "dst_addr")?)
+        id.resolve_address(source, required(peer, "dst_addr")?, timeout_ms).map(|()| true)
     })
 }
 
+/// The route is known with the address, so there is no timeout to keep.
 #[unsafe(no_mangle)]
-extern "C" fn rdma_resolve_route(id: Handle<Id>, _timeout_ms: c_int) -> c_int {
-    call::minus_one("rdma_resolve_route", || id.get()?.resolve_route())
+pub extern "C-unwind" fn rdma_resolve_route(id: Handle<Id>, _timeout_ms: c_int) -> c_int {
+    Id::step("rdma_resolve_route", id, |id| {
+        id.show_path()?;
+        id.inner.raise(Event::RouteResolved);
+        Ok(true)
+    })
 }
 
 #[unsafe(no_mangle)]

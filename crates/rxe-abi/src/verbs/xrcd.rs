@@ -31,6 +31,17 @@ pub struct Xrcd {
 }
 object!(Xrcd, "XRC domain");
 
+impl Xrcd {
+    /// A new domain, which no file names.
+    pub fn unnamed(context: Handle<Context>) -> Result<Self> {
+        Self::new(context, Domain::new(context.get()?, None)?)
+    }
+
+    fn new(context: Handle<Context>, domain: Arc<Domain>) -> Result<Self> {
+        Ok(Self { c: Visible::new(ibv_xrcd { context }), domain, context: context.share()? })
+    }
+}
+
 /// What the handles to one domain share.
 pub(super) struct Domain {
     pub(super) inner: rxe_runtime::Xrcd,
@@ -98,8 +109,7 @@ pub unsafe extern "C" fn open_xrcd(
                 Domain::named_by(&file, context.get()?, oflags)?
             }
         };
-        let c = Visible::new(ibv_xrcd { context });
-        Ok(Handle::new(Xrcd { c, domain, context: context.share()? }))
+        Xrcd::new(context, domain).map(Handle::new)
     })
 }
 

@@ -181,9 +181,14 @@ impl Client {
         }
     }
 
+    /// Whether the daemon has at least this [revision](crate::protocol::REVISION).
+    pub fn knows(&self, revision: u32) -> Result<bool, Error> {
+        Ok(self.channel()?.revision()? >= revision)
+    }
+
     /// Makes a request, unless the daemon is older than the `revision` that brought it.
     fn call_since(&self, revision: u32, request: Request) -> Result<Option<Reply>, Error> {
-        (self.channel()?.revision()? >= revision).then(|| self.call(request)).transpose()
+        self.knows(revision)?.then(|| self.call(request)).transpose()
     }
 
     fn device(&self, request: &Request) -> Result<DeviceInfo, Error> {

@@ -2,15 +2,20 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::net::SocketAddr;
+use std::time::Duration;
 
-use rxe_core::Time;
-use rxe_core::cm::{self, Binding, Event, Id, Manager, Path, PortSpace, RejectReason, Transport};
+use rxe_core::cm::{
+    self, Binding, Event, Id, Manager, Path, PortSpace, RejectReason, Terms, Transport,
+};
 use rxe_core::link::Route;
+use rxe_core::{Mtu, Time};
+use rxe_net::NextHop;
 
 use super::resolve::{self, Resolution};
+use super::searches::Searches;
 use super::{Action, MAX_IDS, Refusal, Reply, Request};
 use crate::plane::ClientId;
-use crate::{DeviceId, DeviceInfo};
+use crate::{DeviceId, DeviceInfo, Notice};
 
 #[derive(Debug)]
 pub(crate) struct Host {
@@ -21,6 +26,7 @@ pub(crate) struct Host {
     owned: HashMap<ClientId, HashSet<Id>>,
     /// Events that the manager does not know of.
     removals: VecDeque<Id>,
+    searches: Searches,
 }
 
 #[derive(Debug)]
@@ -43,8 +49,8 @@ impl Record {
 
 impl Host {
     pub fn new(seed: u64) -> Self {
-        let (mirrors, records, owned, removals) = Default::default();
-        Self { manager: Manager::new(seed), mirrors, records, owned, removals }
+        let (mirrors, records, owned, removals, searches) = Default::default();
+        Self { manager: Manager::new(seed), mirrors, records, owned, removals, searches }
     }
 
     pub fn serve(
@@ -91,6 +97,17 @@ impl Host {
             Action::Reject(reason, data) => self.manager.reject(now, id, reason, data)?,
             Action::Establish => self.manager.establish(id)?,
             Action::Disconnect => self.manager.disconnect(now, id)?,
+            Action::Rebind { reuse, v6_only } => self.manager.rebind(id, reuse, v6_only)?,
+            Action::Seek { timeout_ms } => {
+                // An ID whose device has gone is being told that.
+                let (_, Path { device, route, .. }) =
+                    record.resolved.ok_or(cm::Error::WrongState)?;
+                let info = devices.iter().find(|info| info.id == device.into());
+                let interface = info.ok_or(cm::Error::WrongState)?.ifindex;
+                let (source, destination) = (route.source.ip(), route.destination.ip());
+                let hop = NextHop { interface, source, destination };
+                self.searches.begin(now, id, hop, Duration::from_millis(timeout_ms.into()));
+            }
             Action::Destroy => {
                 self.owned.entry(client).or_default().remove(&id);
                 self.destroy(now, id);
@@ -99,13 +116,29 @@ impl Host {
         Ok(Reply::Done)
     }
 
-    /// The next event, and the client to tell.
-    pub fn poll_event(&mut self, now: Time) -> Option<(ClientId, Id, Event)> {
+    /// When the manager or a search next needs attention.
+    pub fn deadline(&self) -> Option<Time> {
+        self.manager.poll_timeout().into_iter().chain(self.searches.deadline()).min()
+    }
+
+    /// The news of the searches that have ended, and the clients to tell.
+    pub fn poll_searches(&mut self, now: Time) -> impl Iterator<Item = (ClientId, Notice)> {
+        self.searches.advance(now).into_iter().filter_map(|(id, hop, found)| {
+            Some((self.owner(id)?, Notice::Sought { id, peer: hop.destination.into(), found }))
+        })
+    }
+
+    /// The next event, and the client to tell. `mtu_of` says what a device's link carries.
+    pub fn poll_event(
+        &mut self,
+        now: Time,
+        mtu_of: impl Fn(DeviceId) -> Option<Mtu>,
+    ) -> Option<(ClientId, Id, Event)> {
         loop {
             let removal = self.removals.pop_front().map(|id| (id, Event::DeviceRemoved));
             let (id, event) = removal.or_else(|| self.manager.poll_event())?;
             if let Event::Requested { listener, local, ref terms, .. } = event {
-                match self.admit(listener, terms.peer.transport) {
+                match self.admit(listener, terms, mtu_of(terms.path.device.into())) {
                     Ok((owner, space)) => {
                         let asked_on = Some(terms.path.device.into());
                         self.record(id, Record { asked_on, ..Record::new(owner, space, local) });
@@ -177,12 +210,18 @@ impl Host {
     fn admit(
         &self,
         listener: Id,
-        transport: Transport,
+        terms: &Terms,
+        link_mtu: Option<Mtu>,
     ) -> Result<(ClientId, PortSpace), RejectReason> {
+        let transport = terms.peer.transport;
         let &Record { owner, space, .. } =
             self.records.get(&listener).ok_or(RejectReason::NO_LISTENER)?;
         if space != PortSpace::Ib && (space == PortSpace::Tcp) == (transport == Transport::Ud) {
             return Err(RejectReason::APPLICATION);
+        }
+        // A reply cannot lower the MTU, so the connection would fail on its first full packet.
+        if transport != Transport::Ud && link_mtu.is_some_and(|mtu| mtu < terms.path.mtu) {
+            return Err(RejectReason::BAD_MTU);
         }
         if self.has_room(owner) { Ok((owner, space)) } else { Err(RejectReason::NO_RESOURCES) }
     }
@@ -194,6 +233,7 @@ impl Host {
 
     fn destroy(&mut self, now: Time, id: Id) {
         self.records.remove(&id);
+        self.searches.cancel(id);
         self.manager.destroy(now, id);
     }
 

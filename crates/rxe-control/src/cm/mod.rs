@@ -4,6 +4,8 @@
 mod host;
 #[cfg(feature = "plane")]
 mod resolve;
+#[cfg(feature = "plane")]
+mod searches;
 #[cfg(all(test, feature = "plane"))]
 mod tests;
 
@@ -54,6 +56,14 @@ pub enum Action {
     Establish,
     Disconnect,
     Destroy,
+    Rebind {
+        reuse: bool,
+        v6_only: bool,
+    },
+    /// Waits for the resolved peer to show itself, and is answered with a notice.
+    Seek {
+        timeout_ms: u32,
+    },
 }
 
 /// What a request that succeeds returns.

@@ -65,7 +65,9 @@ fn settle(host: &mut Host) -> Vec<(ClientId, Event)> {
     let mut told = Vec::new();
     while let Some(sent) = host.manager.poll_transmit() {
         host.manager.receive(NOW, cm::Device::default(), sent.route, &sent.mad);
-        told.extend(std::iter::from_fn(|| host.poll_event(NOW)).map(|(to, _, event)| (to, event)));
+        told.extend(
+            std::iter::from_fn(|| host.poll_event(NOW, |_| None)).map(|(to, _, event)| (to, event)),
+        );
     }
     told
 }

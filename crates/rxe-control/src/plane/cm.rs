@@ -80,12 +80,14 @@ impl Plane {
     }
 
     pub(super) fn cm_deadline(&self, now: Time) -> Option<Time> {
-        let manager = &self.cm.manager;
-        manager.has_transmits().then(|| now + BURST_GAP).or(manager.poll_timeout())
+        self.cm.manager.has_transmits().then(|| now + BURST_GAP).or(self.cm.deadline())
     }
 
     pub(super) fn tick_cm(&mut self, now: Time) {
         self.cm.manager.handle_timeout(now);
+        for (client, notice) in self.cm.poll_searches(now) {
+            self.clients.send(client, &Message::Notice(notice), Vec::new());
+        }
         self.deliver_cm_events(now);
         self.send_mads(now, BURST);
     }
@@ -117,7 +119,8 @@ impl Plane {
     }
 
     fn deliver_cm_events(&mut self, now: Time) {
-        while let Some((client, id, mut event)) = self.cm.poll_event(now) {
+        let mtu_of = |id| self.devices.get(&id).map(|device| device.info.mtu());
+        while let Some((client, id, mut event)) = self.cm.poll_event(now, mtu_of) {
             if let cm::Event::Requested { local, peer, terms, .. } = &mut event
                 && let Some(Device { info, .. }) = self.devices.get(&terms.path.device.into())
             {

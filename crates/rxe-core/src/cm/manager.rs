@@ -34,6 +34,8 @@ pub struct Manager {
     pub(super) connections: HashMap<Id, Connection>,
     pub(super) ports: Ports,
     pub(super) early: VecDeque<Arrival>,
+    /// Requests beyond a backlog, each with its listener.
+    pub(super) surplus: VecDeque<(Id, Arrival)>,
     pub(super) shared: Shared,
 }
 
@@ -84,6 +86,7 @@ impl Manager {
             connections: HashMap::new(),
             ports: Ports::default(),
             early: VecDeque::new(),
+            surplus: VecDeque::new(),
             shared: Shared {
                 rng: fastrand::Rng::with_seed(seed),
                 counters: HashMap::new(),
@@ -106,6 +109,15 @@ impl Manager {
         Ok((id, binding.address))
     }
 
+    /// Changes [`Binding::reuse`] and [`Binding::v6_only`] for an ID that is not listening.
+    pub fn rebind(&mut self, id: Id, reuse: bool, v6_only: bool) -> Result<(), Error> {
+        let binding = self.bindings.get_mut(&id).filter(|_| !self.listeners.contains_key(&id));
+        let binding = binding.ok_or(Error::WrongState)?;
+        *binding = Binding { reuse, v6_only, ..*binding };
+        self.ports.amend(id, binding);
+        Ok(())
+    }
+
     /// Takes a MAD that reached QP 1 of `device`. The source of `route` is the peer.
     pub fn receive(&mut self, now: Time, device: Device, route: Route, bytes: &[u8]) {
         let Ok(mad) = Mad::parse(bytes) else {
@@ -126,6 +138,7 @@ impl Manager {
     /// Repeats or gives up on whatever is due.
     pub fn handle_timeout(&mut self, now: Time) {
         self.expire_early(now);
+        self.expire_surplus(now);
         while let Some(&(due, id)) = self.shared.timers.first()
             && due <= now
         {
@@ -146,6 +159,7 @@ impl Manager {
             .map(|(due, _)| *due)
             .into_iter()
             .chain(self.early_deadline())
+            .chain(self.surplus_deadline())
             .min()
     }
 
@@ -245,6 +259,7 @@ impl Manager {
             Message::Reply(_) => Message::reject(Subject::Reply, RejectReason::UNKNOWN_ID),
             Message::Disconnect { .. } => Message::Disconnected,
             Message::Reject { .. } => {
+                self.surplus.retain(|(_, request)| request.origin() != arrival.origin());
                 return self.early.retain(|request| request.origin() != arrival.origin());
             }
             _ => return,

@@ -17,6 +17,7 @@ pub mod mad;
 pub mod with_scope;
 
 mod active;
+mod backlog;
 mod connection;
 mod early;
 mod ended;

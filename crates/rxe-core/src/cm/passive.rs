@@ -16,8 +16,8 @@ const LOOKUP_NO_LISTENER: u8 = 1;
 pub(super) const LOOKUP_REFUSED: u8 = 2;
 
 impl Manager {
-    /// Takes requests for a bound ID. At most `backlog` wait to be [taken](Self::take), and others
-    /// are dropped for their senders to repeat. 0 means [`MAX_BACKLOG`].
+    /// Takes requests for a bound ID. At most `backlog` are reported and not yet
+    /// [taken](Self::take), and others wait their turn. 0 means [`MAX_BACKLOG`].
     pub fn listen(&mut self, id: Id, backlog: u32) -> Result<(), Error> {
         if self.connections.contains_key(&id) {
             return Err(Error::WrongState);
@@ -25,6 +25,7 @@ impl Manager {
         self.ports.listen(id, self.bindings.get(&id).ok_or(Error::UnknownId)?)?;
         let backlog = if backlog == 0 { MAX_BACKLOG } else { backlog.min(MAX_BACKLOG) };
         self.listeners.entry(id).or_insert(Listener { backlog, queued: 0 }).backlog = backlog;
+        self.admit_surplus(id);
         self.retry_early();
         Ok(())
     }
@@ -34,9 +35,10 @@ impl Manager {
     pub fn take(&mut self, id: Id) {
         if let Some(connection) = self.connections.get_mut(&id)
             && let Some(listener) = connection.queued_at.take()
-            && let Some(listener) = self.listeners.get_mut(&listener)
+            && let Some(Listener { queued, .. }) = self.listeners.get_mut(&listener)
         {
-            listener.queued = listener.queued.saturating_sub(1);
+            *queued = queued.saturating_sub(1);
+            self.admit_surplus(listener);
         }
     }
 
@@ -99,7 +101,7 @@ impl Manager {
         };
         match self.listeners.get_mut(&listener) {
             Some(Listener { backlog, queued }) if *queued < *backlog => *queued += 1,
-            _ => return self.shared.count(arrival.device, Counter::CmBacklogFull),
+            _ => return self.keep_surplus(listener, arrival),
         }
 
         let id = self.fresh_id();

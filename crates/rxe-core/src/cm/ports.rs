@@ -54,6 +54,12 @@ impl Ports {
         Ok(())
     }
 
+    /// Changes a claim's options. Any conflict that this makes shows when one side listens.
+    pub fn amend(&mut self, id: Id, binding: &Binding) {
+        let claims = self.0.get_mut(&binding.service()).into_iter().flatten();
+        claims.filter(|claim| claim.id == id).for_each(|claim| claim.binding = *binding);
+    }
+
     pub fn release(&mut self, id: Id, binding: &Binding) {
         let Some(claims) = self.0.get_mut(&binding.service()) else { return };
         claims.retain(|claim| claim.id != id);

@@ -51,9 +51,12 @@ impl Manager {
     pub fn destroy(&mut self, now: Time, id: Id) {
         self.take(id);
         self.shared.silence(id);
-        self.listeners.remove(&id);
+        let was_listener = self.listeners.remove(&id).is_some();
         if let Some(binding) = self.bindings.remove(&id) {
             self.ports.release(id, &binding);
+        }
+        if was_listener {
+            self.admit_surplus(id);
         }
         let Ok((connection, shared)) = self.connection(id) else { return };
         connection.abandoned = true;
@@ -75,6 +78,7 @@ impl Manager {
 
     /// Ends every connection of a device that is going away, telling both ends.
     pub fn remove_device(&mut self, now: Time, device: u32) {
+        self.surplus.retain(|(_, request)| request.device.id != device);
         let on_device = self.connections.values().filter(|c| c.path.device.id == device);
         let mut ids: Vec<Id> = on_device.map(|connection| connection.id).collect();
         ids.sort_unstable();

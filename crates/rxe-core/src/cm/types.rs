@@ -203,6 +203,8 @@ impl RejectReason {
     pub const STALE: Self = Self(10);
     /// The path does not match the packet that proposed it.
     pub const BAD_GID: Self = Self(12);
+    /// The path MTU is more than the passive side's link carries.
+    pub const BAD_MTU: Self = Self(26);
     /// The application refused.
     pub const APPLICATION: Self = Self(28);
     /// The application refused the vendor's connection options.
@@ -218,6 +220,7 @@ impl fmt::Display for RejectReason {
             Self::NO_LISTENER => "nothing listens on that port",
             Self::STALE => "the queue pair is still part of an older connection",
             Self::BAD_GID => "the peer cannot use that pair of addresses",
+            Self::BAD_MTU => "the peer's link has a smaller MTU than this one",
             Self::APPLICATION => "the application refused",
             Self(code) => return write!(f, "reject reason {code}"),
         })

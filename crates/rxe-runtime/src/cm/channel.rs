@@ -1,10 +1,12 @@
 //! Where events wait, and the way that each ID's events take to get there.
 
 use std::mem;
+use std::num::Wrapping;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::time::Duration;
 
 use rxe_core::cm;
 
@@ -42,7 +44,7 @@ pub struct Delivery {
     pub token: usize,
     /// What happened.
     pub event: Event,
-    /// [`Id::close`] waits until this is dropped.
+    /// [`Id::await_receipts`] waits until this is dropped.
     pub receipt: Receipt,
 }
 
@@ -82,7 +84,7 @@ impl Channel {
     /// Like [`EventQueue::claim`]: for a caller that has read from the descriptor itself.
     pub fn claim(&self) -> Result<Option<Delivery>, Error> {
         self.queue.claim(|(inbox, event)| {
-            *lock(&inbox.unacknowledged) += 1;
+            lock(&inbox.receipts).given += 1;
             Delivery { token: inbox.token.load(Relaxed), event, receipt: Receipt(inbox) }
         })
     }
@@ -117,9 +119,19 @@ pub(super) struct Inbox {
     /// The queue pair to flush as soon as the connection ends.
     pub flushed_at_end: Mutex<Option<Arc<Qp>>>,
     place: Mutex<Place>,
-    unacknowledged: Mutex<usize>,
+    receipts: Mutex<Receipts>,
     acknowledged: Condvar,
 }
+
+#[derive(Default)]
+struct Receipts {
+    given: Wrapping<u32>,
+    returned: Wrapping<u32>,
+}
+
+/// Stands for the events that had been taken when an ID left a channel.
+#[derive(Clone, Copy)]
+pub struct Taken(Wrapping<u32>);
 
 enum Place {
     Holding(Vec<Event>),
@@ -129,9 +141,9 @@ enum Place {
 
 impl Inbox {
     pub fn new() -> Arc<Self> {
-        let (token, flushed_at_end, unacknowledged, acknowledged) = Default::default();
+        let (token, flushed_at_end, receipts, acknowledged) = Default::default();
         let place = Mutex::new(Place::Holding(Vec::new()));
-        Arc::new(Self { token, flushed_at_end, place, unacknowledged, acknowledged })
+        Arc::new(Self { token, flushed_at_end, place, receipts, acknowledged })
     }
 
     pub fn push(self: &Arc<Self>, event: Event) {
@@ -143,7 +155,7 @@ impl Inbox {
     }
 
     /// Moves the waiting events and all later ones to a channel, or with none discards them.
-    pub fn redirect(self: &Arc<Self>, to: Option<&Channel>) {
+    pub fn redirect(self: &Arc<Self>, to: Option<&Channel>) -> Taken {
         let mut place = lock(&self.place);
         let new = to.map_or(Place::Closed, |channel| Place::On(Arc::clone(&channel.queue)));
         let waiting = match mem::replace(&mut *place, new) {
@@ -153,9 +165,11 @@ impl Inbox {
             }
             Place::Closed => Vec::new(),
         };
+        let taken = Taken(lock(&self.receipts).given);
         if let Some(channel) = to {
             waiting.into_iter().for_each(|event| self.enqueue(&channel.queue, event));
         }
+        taken
     }
 
     fn enqueue(self: &Arc<Self>, queue: &Queue, event: Event) {
@@ -166,15 +180,16 @@ impl Inbox {
         std::ptr::from_ref(self).addr() as u64
     }
 
-    pub fn await_receipts(&self) {
-        let waited = self.acknowledged.wait_while(lock(&self.unacknowledged), |count| *count > 0);
-        drop(waited.unwrap_or_else(PoisonError::into_inner));
+    pub fn await_receipts(&self, Taken(given): Taken, patience: Duration) -> bool {
+        let owed = |receipts: &mut Receipts| (given - receipts.returned).0.cast_signed() > 0;
+        let waited = self.acknowledged.wait_timeout_while(lock(&self.receipts), patience, owed);
+        !waited.unwrap_or_else(PoisonError::into_inner).1.timed_out()
     }
 }
 
 impl Drop for Receipt {
     fn drop(&mut self) {
-        *lock(&self.0.unacknowledged) -= 1;
+        lock(&self.0.receipts).returned += 1;
         self.0.acknowledged.notify_all();
     }
 }

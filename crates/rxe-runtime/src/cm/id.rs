@@ -3,14 +3,16 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 use rxe_control::cm::{Action, Reply, Request};
-use rxe_control::protocol;
+use rxe_control::protocol::{self, SEEK_REVISION};
 use rxe_core::cm::{self, Binding, Path, PortSpace, Terms};
 use rxe_core::wire::RnrTimer;
+use rxe_net::NextHop;
 
 use super::channel::Inbox;
-use super::{Channel, Event, Membership};
+use super::{Channel, Event, Membership, Taken};
 use crate::{Engine, Error, Qp, lock};
 
 /// A listener, one end of a connection, or a user of datagram services. Dropping it tells the peer.
@@ -110,9 +112,18 @@ impl Id {
 
     /// Moves its waiting events, and all later ones, to `channel`.
     pub fn migrate(&self, channel: &Channel) -> Result<(), Error> {
-        self.engine.birth.check().and(channel.check_process())?;
-        self.inbox.redirect(Some(channel));
-        Ok(())
+        self.leave_for(Some(channel)).map(drop)
+    }
+
+    /// As [`migrate`](Self::migrate), or with no channel discards them.
+    pub fn leave_for(&self, channel: Option<&Channel>) -> Result<Taken, Error> {
+        self.engine.birth.check().and(channel.map_or(Ok(()), Channel::check_process))?;
+        Ok(self.inbox.redirect(channel))
+    }
+
+    /// Waits a while for the readers of some events to be done with them, and says whether they are.
+    pub fn await_receipts(&self, taken: Taken, patience: Duration) -> bool {
+        self.inbox.await_receipts(taken, patience)
     }
 
     /// Queues an event of the application's own making.
@@ -140,7 +151,22 @@ impl Id {
 
     /// Changes its options.
     pub fn configure(&self, change: impl FnOnce(&mut Options)) -> Result<(), Error> {
-        change(&mut self.state()?.options);
+        let mut state = self.state()?;
+        let (old, mut new) = (state.options, state.options);
+        change(&mut new);
+        let Options { reuse, v6_only, .. } = new;
+        let rebinds = state.number.is_some() && (reuse, v6_only) != (old.reuse, old.v6_only);
+        match state.role {
+            _ if !rebinds => {}
+            Role::Active | Role::Passive => {}
+            Role::Listener => return Err(Error::Cm("the identifier is listening already")),
+            _ if old.reuse && !reuse => return Err(Error::Cm("the port may be shared already")),
+            _ if !self.engine.client().knows(SEEK_REVISION)? => {
+                return Err(Error::Cm("this daemon is too old to take the option after a bind"));
+            }
+            Role::Undecided => _ = self.call(&state, Action::Rebind { reuse, v6_only })?,
+        }
+        state.options = new;
         Ok(())
     }
 
@@ -192,12 +218,20 @@ impl Id {
         Ok(path)
     }
 
-    /// Withdraws its waiting events, and waits until the readers of its others are done with them.
-    pub fn close(&self) {
-        if self.engine.birth.check().is_ok() {
-            self.inbox.redirect(None);
-            self.inbox.await_receipts();
+    /// Queues [`Event::AddressResolved`] once the resolved peer, or the router to it, is known to be
+    /// on the link, or else [`Event::AddressError`] after `timeout_ms`.
+    pub fn seek(&self, timeout_ms: u32) -> Result<(), Error> {
+        let state = self.state()?;
+        let path = state.addresses.path.ok_or(Error::Cm("the identifier has no device"))?;
+        let device = self.engine.device(path.device.into());
+        let interface = device.and_then(|device| Some(device.info().ok()?.ifindex));
+        let (source, destination) = (path.route.source.ip(), path.route.destination.ip());
+        let unknown = |interface| NextHop { interface, source, destination }.is_unknown();
+        if interface.is_none_or(unknown) && self.engine.client().knows(SEEK_REVISION)? {
+            return self.tell(&state, Action::Seek { timeout_ms });
         }
+        self.raise(Event::AddressResolved);
+        Ok(())
     }
 
     pub(super) fn state(&self) -> Result<MutexGuard<'_, State>, Error> {

@@ -11,7 +11,7 @@ mod multicast;
 mod table;
 mod transitions;
 
-pub use channel::{Channel, Delivery, Event, Receipt};
+pub use channel::{Channel, Delivery, Event, Receipt, Taken};
 pub use id::{Addresses, Id, Options};
 pub use multicast::Membership;
 pub(crate) use table::Table;

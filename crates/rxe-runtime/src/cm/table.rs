@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use rxe_control::cm::{Action, Request};
 use rxe_control::{Mode, protocol};
-use rxe_core::cm;
 use rxe_core::link::Route;
+use rxe_core::{Gid, cm};
 use rxe_net::{Capture, Settings};
 
 use super::channel::{Inbox, Queue};
@@ -46,6 +46,14 @@ impl Table {
             _ = engine.client().tell(protocol::Request::Cm(Request::On(id, Action::Disconnect)));
         }
         inbox.push(event);
+    }
+
+    pub(crate) fn sought(&self, id: cm::Id, peer: Gid, found: bool) {
+        let Some(inbox) = lock(&self.inboxes).get(&id).cloned() else { return };
+        inbox.push(match found {
+            true => Event::AddressResolved,
+            false => Event::AddressError(Error::Absent(peer)),
+        });
     }
 
     /// Tells every ID that its device has gone with the daemon, and wakes every reader.

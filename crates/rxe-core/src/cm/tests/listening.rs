@@ -71,12 +71,25 @@ fn requests_beyond_the_backlog_wait_their_turn() {
     let mut pair = Pair::new(1);
     pair.hosts[SERVER].listen(pair.listener, 1).unwrap();
     let [_, first] = pair.request(offer(1));
-    pair.connect_to(PORT, offer(2)).unwrap();
+    let [_, gives_up, _, _] = [2, 3, 4, 5].map(|qpn| pair.connect_to(PORT, offer(qpn)).unwrap());
     pair.wait(5, Pair::deliver);
     assert_eq!((pair.events(CLIENT), pair.events(SERVER)), (vec![], vec![]));
-    pair.hosts[SERVER].take(first);
-    pair.wait(5, Pair::deliver);
-    assert!(matches!(pair.events(SERVER)[..], [Event::Requested { .. }]));
+    pair.hosts[CLIENT].destroy(Time(0), gives_up);
+    pair.deliver();
+
+    // None waits for its sender to repeat it.
+    let mut last = first;
+    for qpn in [2, 4] {
+        pair.hosts[SERVER].take(last);
+        let Some((id, Event::Requested { terms, .. })) = pair.hosts[SERVER].poll_event() else {
+            panic!("no request")
+        };
+        assert_eq!((terms.peer.qpn, pair.events(SERVER)), (Qpn::new(qpn), vec![]));
+        last = id;
+    }
+    pair.hosts[SERVER].destroy(Time(0), pair.listener);
+    pair.deliver();
+    assert_eq!(pair.rejection(CLIENT), RejectReason::NO_LISTENER);
 }
 
 #[test]
@@ -91,7 +104,8 @@ fn a_flood_of_requests_takes_no_more_than_the_backlog() {
     }
     let server = &pair.hosts[SERVER];
     assert_eq!(server.connections.len(), MAX_BACKLOG as usize);
-    assert_eq!(server.counters(0).get(Counter::CmBacklogFull), u64::from(5000 - MAX_BACKLOG));
+    let dropped = u64::from(5000 - MAX_BACKLOG) - crate::cm::backlog::CAPACITY as u64;
+    assert_eq!(server.counters(0).get(Counter::CmBacklogFull), dropped);
 }
 
 #[test]
