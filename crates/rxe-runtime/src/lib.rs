@@ -8,6 +8,7 @@
 //! This crate is internal to rxe; applications use `rxe-verbs`.
 
 pub mod cm;
+pub mod words;
 
 mod cpus;
 mod device;

@@ -70,7 +70,7 @@ unsafe fn register(pd: Handle<Pd>, wanted: &ibv_mr_init_attr) -> Result<Handle<M
     let (pd, buffer, address) = (pd.share()?, buffer.transpose()?, addr.expose_provenance());
     let iova = if has(IBV_REG_MR_MASK_IOVA) { wanted.iova } else { address as u64 };
     let (access, on_demand) = (rights(flags)?, flags & IBV_ACCESS_ON_DEMAND != 0);
-    let registration = Registration { address, length, iova, access, on_demand };
+    let registration = Registration { address, length, iova, access, on_demand, in_words: false };
     // SAFETY: the caller's promise.
     let inner = unsafe { pd.inner.register(registration) }?;
     Ok(Mr::publish(inner, pd, addr, buffer.map(|buffer| buffer as _)))

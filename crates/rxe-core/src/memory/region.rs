@@ -32,6 +32,11 @@ pub trait Guard: Sync {
 
     /// Checks, without changing it, that the aligned word at `address` can be written.
     fn probe(&self, address: usize) -> Result<(), Fault>;
+
+    /// Whether pages may be missing behind it. If not, it is there for the way in which it copies.
+    fn is_for_absent_pages(&self) -> bool {
+        true
+    }
 }
 
 /// Where a region's bytes are in this process.

@@ -3,25 +3,27 @@
 #![allow(unsafe_code)]
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU64, fence};
 
 use rxe_core::limits::Range;
 use rxe_core::memory::Access;
 
+use crate::words::{self, WORD};
 use crate::{Context, Error, Mr, Pd, Registration};
 
 /// How many bytes of device memory a process can have on one device.
 pub const MAX_DEVICE_MEMORY: usize = 16 << 20;
 
-const WORD: usize = size_of::<AtomicU32>();
+/// Adapters copy to and from their memory in units of this many bytes.
+const UNIT: usize = 4;
 
 /// A piece of device memory.
 pub struct DeviceMemory(Arc<Block>);
 
 pub(super) struct Block {
     context: Context,
-    words: Box<[AtomicU32]>,
+    words: Box<[AtomicU64]>,
     length: usize,
 }
 
@@ -35,7 +37,7 @@ impl Context {
         self.device.device_memory.fetch_update(Relaxed, Relaxed, take).map_err(|_| {
             Error::Exhausted { what: "bytes of device memory", limit: MAX_DEVICE_MEMORY }
         })?;
-        let words = (0..length.div_ceil(WORD)).map(|_| AtomicU32::new(0)).collect();
+        let words = (0..length.div_ceil(WORD)).map(|_| AtomicU64::new(0)).collect();
         Ok(DeviceMemory(Arc::new(Block { context: self.clone(), words, length })))
     }
 }
@@ -48,20 +50,17 @@ impl DeviceMemory {
 
     /// Copies `from` in at `offset`.
     pub fn write(&self, offset: usize, from: &[u8]) -> Result<(), Error> {
-        for (word, bytes) in self.words(offset, from.len())?.iter().zip(from.as_chunks::<WORD>().0)
-        {
-            word.store(u32::from_ne_bytes(*bytes), Release);
-        }
+        self.check_copy(offset, from.len())?;
+        fence(Release);
+        words::write(&self.0.words, offset, from);
         Ok(())
     }
 
     /// Fills `into` from `offset`.
     pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<(), Error> {
-        for (word, bytes) in
-            self.words(offset, into.len())?.iter().zip(into.as_chunks_mut::<WORD>().0)
-        {
-            *bytes = word.load(Acquire).to_ne_bytes();
-        }
+        self.check_copy(offset, into.len())?;
+        words::read(&self.0.words, offset, into);
+        fence(Acquire);
         Ok(())
     }
 
@@ -81,7 +80,14 @@ impl DeviceMemory {
         let address = self.0.words.as_ptr().expose_provenance() + offset;
         // SAFETY: the region keeps the block alive, and the block is reached only as atomics.
         let mut mr = unsafe {
-            pd.register(Registration { address, length, iova: 0, access, on_demand: false })
+            pd.register(Registration {
+                address,
+                length,
+                iova: 0,
+                access,
+                on_demand: false,
+                in_words: true,
+            })
         }?;
         mr.block = Some(Arc::clone(&self.0));
         Ok(mr)
@@ -92,12 +98,9 @@ impl DeviceMemory {
         if inside { Ok(()) } else { Err(Error::DeviceMemoryRange) }
     }
 
-    fn words(&self, offset: usize, length: usize) -> Result<&[AtomicU32], Error> {
+    fn check_copy(&self, offset: usize, length: usize) -> Result<(), Error> {
         self.check(offset, length)?;
-        if !(offset | length).is_multiple_of(WORD) {
-            return Err(Error::DeviceMemoryRange);
-        }
-        Ok(&self.0.words[offset / WORD..][..length / WORD])
+        if (offset | length).is_multiple_of(UNIT) { Ok(()) } else { Err(Error::DeviceMemoryRange) }
     }
 }
 

@@ -11,6 +11,7 @@ use rxe_core::{Lkey, Rkey};
 use super::context::Domain;
 use super::device_memory::Block;
 use crate::sys::memory::{self, KernelCopy};
+use crate::words::WordCopy;
 use crate::{Error, Pd};
 
 /// With `RXE_CHECKED_MEMORY=1` every region is reached as on-demand ones are, so that a program
@@ -33,11 +34,14 @@ pub struct Registration {
     pub access: Access,
     /// Whether it need not be mapped, now or later. Work that finds it unmapped fails.
     pub on_demand: bool,
+    /// Whether the engine must reach it as [`words`](crate::words) does. The aligned words that it
+    /// touches must then be live `AtomicU64`s, and others may use them as such at any time.
+    pub in_words: bool,
 }
 
 impl Registration {
     fn check(&self, pd: &Domain) -> Result<(Grant, Mapping), Error> {
-        let Self { address, length, iova, access, on_demand } = *self;
+        let Self { address, length, iova, access, on_demand, in_words } = *self;
         let writable = access.contains(Access::LOCAL_WRITE);
         if access.lets_peers_write() && !writable {
             return Err(Error::NeedsLocalWrite);
@@ -53,6 +57,7 @@ impl Registration {
             return Err(Error::Unmapped { address, length, writable });
         }
         let guard = (on_demand || *ALWAYS_GUARDED).then_some(&KernelCopy as &dyn Guard);
+        let guard = if in_words { Some(&WordCopy as &dyn Guard) } else { guard };
         Ok((Grant { pd: pd.id, start, length: length as u64, access }, Mapping { address, guard }))
     }
 }
@@ -92,7 +97,7 @@ impl Pd {
                 let tables = self.context().device.tables()?;
                 tables.keys.region(sge.lkey).map(|region| (region.grant(), region.mapping()))?
             };
-            mapping.guard.ok_or(Error::NotOnDemand)?;
+            mapping.guard.filter(|guard| guard.is_for_absent_pages()).ok_or(Error::NotOnDemand)?;
             let offset = grant.admit(self.0.id, sge.address, sge.length.into(), needed)?;
             let start = mapping.address + offset as usize;
             let present = memory::populate(start..start + sge.length as usize, writable);

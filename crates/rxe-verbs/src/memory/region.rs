@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::ops::RangeBounds;
+use std::sync::atomic::AtomicU64;
 
 use rxe_runtime::{Mr, Registration};
 
@@ -82,12 +83,26 @@ fn describe(
         }
         _ => fresh_addresses(address, length)?,
     };
-    Ok(Registration { address, length, iova, access: access.raw(), on_demand })
+    Ok(Registration { address, length, iova, access: access.raw(), on_demand, in_words: false })
 }
 
 impl Region {
     pub(super) fn new(mr: Mr, pd: &Pd) -> Self {
         Self { mr, pd: pd.id }
+    }
+
+    /// # Safety
+    ///
+    /// The words must outlive the region, and have at least `len` bytes.
+    pub(super) unsafe fn in_words(
+        pd: &Pd,
+        words: &[AtomicU64],
+        len: usize,
+        access: Access,
+    ) -> Result<Self> {
+        let plain = describe(words.as_ptr().cast_mut().cast(), len, access, false)?;
+        // SAFETY: the caller's promise, and the engine's accesses are as atomic as anyone's.
+        unsafe { Self::register(pd, Registration { in_words: true, ..plain }) }
     }
 
     unsafe fn register(pd: &Pd, registration: Registration) -> Result<Self> {

@@ -4,13 +4,13 @@
 
 use std::ops::Deref;
 use std::slice;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU8, AtomicU64, fence};
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicU64, fence};
+
+use rxe_runtime::words::{self, WORD};
 
 use super::allocation::Allocation;
 use crate::{Access, Error, Pd, Region, Result};
-
-const WORD: usize = size_of::<u64>();
 
 /// A [`Region`] with memory of its own, which peers may read and write at any time.
 ///
@@ -58,9 +58,10 @@ crate::debug_with!(SharedRegion: len, remote);
 impl Pd {
     /// Makes a region of `len` zeroed bytes, which peers may use as `access` says.
     pub fn create_region(&self, len: usize, access: Access) -> Result<SharedRegion> {
-        let memory = Allocation::new(len)?;
-        // SAFETY: the memory outlives the region, and is reached only as atomics.
-        let region = unsafe { self.register(memory.start(), len, access | Access::LOCAL_WRITE) }?;
+        let memory = Allocation::new(len.checked_next_multiple_of(WORD).unwrap_or(len))?;
+        let access = access | Access::LOCAL_WRITE;
+        // SAFETY: the memory is whole words, outlives the region, and is reached in no other way.
+        let region = unsafe { Region::in_words(self, as_words(&memory, len), len, access) }?;
         Ok(SharedRegion { region, memory })
     }
 }
@@ -68,15 +69,7 @@ impl Pd {
 impl SharedRegion {
     /// Fills `into` from `offset`.
     pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<()> {
-        let (head, words, tail) = self.atomics(offset, into.len())?;
-        let (into_head, rest) = into.split_at_mut(head.len());
-        let (into_words, into_tail) = rest.as_chunks_mut::<WORD>();
-        for (to, from) in into_words.iter_mut().zip(words) {
-            *to = from.load(Relaxed).to_ne_bytes();
-        }
-        for (to, from) in into_head.iter_mut().zip(head).chain(into_tail.iter_mut().zip(tail)) {
-            *to = from.load(Relaxed);
-        }
+        words::read(self.words(offset, into.len())?, offset, into);
         // A flag that was read here orders the reads that follow.
         fence(Acquire);
         Ok(())
@@ -84,17 +77,10 @@ impl SharedRegion {
 
     /// Copies `from` in at `offset`.
     pub fn write(&self, offset: usize, from: &[u8]) -> Result<()> {
-        let (head, words, tail) = self.atomics(offset, from.len())?;
-        let (from_head, rest) = from.split_at(head.len());
-        let (from_words, from_tail) = rest.as_chunks::<WORD>();
+        let words = self.words(offset, from.len())?;
         // A flag that is written here comes after the writes before it.
         fence(Release);
-        for (from, to) in from_words.iter().zip(words) {
-            to.store(u64::from_ne_bytes(*from), Relaxed);
-        }
-        for (from, to) in from_head.iter().zip(head).chain(from_tail.iter().zip(tail)) {
-            to.store(*from, Relaxed);
-        }
+        words::write(words, offset, from);
         Ok(())
     }
 
@@ -102,7 +88,8 @@ impl SharedRegion {
     /// with respect to the program's own.
     #[inline]
     pub fn atomic(&self, offset: usize) -> Result<&AtomicU64> {
-        let word = self.atomics(offset, WORD)?.1.first();
+        let word =
+            self.words(offset, WORD)?.get(offset / WORD).filter(|_| offset.is_multiple_of(WORD));
         word.ok_or_else(|| Error::invalid("an atomic's offset must be a multiple of 8"))
     }
 
@@ -114,28 +101,22 @@ impl SharedRegion {
         unsafe { self.region.reregister(pd, start, len, access | Access::LOCAL_WRITE) }
     }
 
-    /// `len` bytes as whole aligned words, and the bytes on either side.
+    /// All its words, if it has `len` bytes at `offset`.
     #[inline]
-    fn atomics(
-        &self,
-        offset: usize,
-        len: usize,
-    ) -> Result<(&[AtomicU8], &[AtomicU64], &[AtomicU8])> {
+    fn words(&self, offset: usize, len: usize) -> Result<&[AtomicU64]> {
         super::within(offset..offset.saturating_add(len), self.len())?;
-        let head = (offset.wrapping_neg() % WORD).min(len);
-        let (words, tail) = ((len - head) / WORD, (len - head) % WORD);
-        // SAFETY: the three parts lie in the allocation, which is initialised and aligned for
-        // words, and atomics allow others to change it.
-        unsafe {
-            let start = self.memory.start().add(offset);
-            let middle = if words == 0 { self.memory.start() } else { start.add(head) };
-            Ok((
-                slice::from_raw_parts(start.cast(), head),
-                slice::from_raw_parts(middle.cast(), words),
-                slice::from_raw_parts(start.add(len - tail).cast(), tail),
-            ))
-        }
+        // SAFETY: it was allocated so.
+        Ok(unsafe { as_words(&self.memory, self.len()) })
     }
+}
+
+/// # Safety
+///
+/// The allocation must have `len` bytes, rounded up to a word, and be reached only as atomic words.
+#[inline]
+unsafe fn as_words(memory: &Allocation, len: usize) -> &[AtomicU64] {
+    // SAFETY: the caller's promise, and an allocation is initialised and aligned for words.
+    unsafe { slice::from_raw_parts(memory.start().cast(), len.div_ceil(WORD)) }
 }
 
 impl Deref for SharedRegion {

@@ -112,3 +112,27 @@ fn device_memory_is_reached_from_address_zero_of_its_region() -> Result<()> {
     assert_eq!(&copy, b"abcdabcd");
     Ok(())
 }
+
+#[test]
+fn a_peer_and_the_program_can_write_neighbouring_bytes_of_a_shared_region_at_once() -> Result<()> {
+    let rig = Rig::new()?;
+    let region = rig.pd.create_region(5, Access::REMOTE_WRITE)?;
+    let own = |count: u16| -> Result<bool> {
+        let mut copy = [0; 2];
+        region.write(3, &count.to_ne_bytes())?;
+        region.read(3, &mut copy).map(|()| copy == count.to_ne_bytes())
+    };
+    std::thread::scope(|scope| {
+        let peer = scope.spawn(|| {
+            (1..=200).try_for_each(|n| rig.a.run(Request::write(&[n; 3], region.remote()))?.check())
+        });
+        let mut counts = (0..=u16::MAX).cycle().take_while(|_| !peer.is_finished());
+        assert!(counts.all(|count| own(count).unwrap()));
+        peer.join().unwrap()
+    })?;
+    let mut theirs = [0; 3];
+    region.read(0, &mut theirs)?;
+    assert_eq!(theirs, [200; 3]);
+    assert_refused(rig.pd.prefetch(region.span(..)?, false), "only on-demand");
+    Ok(())
+}
