@@ -142,7 +142,7 @@ CASE(a_resize_that_finds_no_memory_leaves_a_wrapped_queue_as_it_was)
 	struct ibv_srq_attr size = { .max_wr = most.max_srq_wr };
 	CHECK(ibv_modify_srq(srq, &size, IBV_SRQ_MAX_WR) == ENOMEM);
 	CHECK(ibv_resize_cq(b.cq, most.max_cqe) == ENOMEM);
-	CHECK(!ibv_query_srq(srq, &size) && size.max_wr == RECEIVES && b.cq->cqe == entries);
+	CHECK(!ibv_query_srq(srq, &size) && size.max_wr == shape.attr.max_wr && b.cq->cqe == entries);
 
 	for (int i = 0; i < RECEIVES / 2; i++)
 		send_nothing(&a);
