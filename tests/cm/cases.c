@@ -138,7 +138,6 @@ static void each_event_signals_afresh_and_a_nonblocking_read_does_not_wait(void)
 	expect(channel, RDMA_CM_EVENT_ADDR_RESOLVED);
 	expect(channel, RDMA_CM_EVENT_ADDR_RESOLVED);
 	FAILS(rdma_get_cm_event(channel, &event), EAGAIN);
-	FAILS(rsocket(AF_INET, SOCK_STREAM, 0), EOPNOTSUPP);
 }
 
 static void a_migrated_id_takes_its_events_along(void)

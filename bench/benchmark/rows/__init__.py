@@ -1,8 +1,9 @@
 """What is measured, what it is compared with, and what counts as good enough."""
 
-from . import applications, kernel, local, paths, scale, verbs
+from . import applications, kernel, local, paths, rsockets, scale, verbs
 from .row import PROBES, UNITS, Figure, Row
 
 __all__ = ["PROBES", "ROWS", "UNITS", "Figure", "Row"]
 
-ROWS = [row for kind in (applications, verbs, paths, local, scale, kernel) for row in kind.rows()]
+KINDS = (applications, verbs, paths, local, rsockets, scale, kernel)
+ROWS = [row for kind in KINDS for row in kind.rows()]

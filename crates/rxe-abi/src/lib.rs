@@ -24,6 +24,7 @@ mod handle;
 #[cfg(test)]
 mod layout;
 mod not_offered;
+mod rsockets;
 mod sys;
 mod verbs;
 mod waiting;

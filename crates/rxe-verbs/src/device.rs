@@ -14,6 +14,7 @@ use crate::{DeviceOptions, Error, Event, Gid, Mtu, Result};
 #[derive(Clone)]
 pub struct Device {
     pub(crate) context: Context,
+    pub(crate) sockets: crate::net::Sockets,
 }
 
 crate::debug_with!(Device: info);
@@ -35,7 +36,7 @@ impl Device {
     }
 
     pub(crate) fn new(context: Context) -> Self {
-        Self { context }
+        Self { context, sockets: Default::default() }
     }
 
     /// The device as it is now.

@@ -21,6 +21,7 @@
 //! dropped in any order. Peers are served by a background thread while the program does nothing.
 
 pub mod cm;
+pub mod net;
 
 mod address;
 #[cfg(feature = "tokio")]

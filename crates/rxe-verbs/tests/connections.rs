@@ -116,7 +116,7 @@ fn a_port_is_in_use_until_its_listener_is_dropped() {
     drop(site.listener);
     let error = Connection::connect(qp, address).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Refused);
-    assert!(error.to_string().ends_with("nothing listens on that port"), "{error}");
+    assert!(error.to_string().contains("nothing listens on that port"), "{error}");
     Listener::bind(&site.device, address).unwrap();
 }
 
@@ -186,5 +186,16 @@ mod tasks {
             request = site.listener.wait_async() => request.unwrap(),
         };
         assert!(request.accept_async(site.qp(QpKind::Rc).0, &options).await.is_err());
+    }
+}
+
+#[test]
+fn a_connection_is_closed_by_the_time_that_its_end_has_flushed_anything() {
+    let site = Site::new("127.0.0.1:0");
+    for _ in 0..50 {
+        let [(client, _), (server, cq)] = site.pair(QpKind::Rc);
+        drop(client);
+        assert_eq!(cq.wait(PATIENCE).unwrap().status, Status::Flushed);
+        assert!(server.is_closed());
     }
 }

@@ -8,6 +8,7 @@ mod channel;
 mod handshake;
 mod id;
 mod multicast;
+mod rejection;
 mod table;
 mod transitions;
 

@@ -9,6 +9,7 @@ mod owned;
 mod polling;
 mod sharing;
 mod showcase;
+mod until;
 mod waiting;
 mod wire;
 

@@ -53,6 +53,7 @@ pub(super) struct CqInner {
 struct Herald {
     token: u64,
     subscription: OnceLock<Subscription>,
+    hook: OnceLock<Box<dyn Fn() + Send + Sync>>,
     listeners: Arc<Listeners>,
 }
 
@@ -64,6 +65,7 @@ impl Observer for Herald {
     fn event(&self, event: Event) {
         match event {
             Event::Completion => {
+                self.hook.get().inspect(|hook| hook());
                 self.subscription.get().into_iter().for_each(Subscription::announce)
             }
             _ => self.listeners.object_event(self.token, event),
@@ -77,7 +79,8 @@ impl Context {
         let CqSpec { capacity, channel, token } = spec;
         self.device.check()?;
         let listeners = Arc::clone(&self.listeners);
-        let herald = Arc::new(Herald { token, subscription: OnceLock::new(), listeners });
+        let (subscription, hook) = Default::default();
+        let herald = Arc::new(Herald { token, subscription, hook, listeners });
         let cq = Cq(Arc::new(CqInner {
             _permit: self.device.quotas.cqs.take("completion queues")?,
             context: self.clone(),
@@ -105,6 +108,18 @@ impl Cq {
         context.device.same_as(&channel.context.device)?;
         herald.subscription.get_or_init(|| channel.shared.subscribe(herald.token));
         Ok(())
+    }
+
+    /// Has it announce its completions by calling `hook`, which runs inside the engine, and so must
+    /// be brief and make no verbs call. Only the first hook counts.
+    pub fn announce_to(&self, hook: impl Fn() + Send + Sync + 'static) {
+        self.0.herald.hook.get_or_init(|| Box::new(hook));
+    }
+
+    /// Whether no completion waits. It does not run the protocol.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.queue.is_empty()
     }
 
     /// Announces itself on its channel, as if it had been armed and a completion had come.
@@ -175,6 +190,7 @@ impl CqInner {
             let home = match (settled, subscription) {
                 (Some((_, home)), _) => home,
                 (None, Some(on)) => *on.channel.home.get_or_init(|| placement.for_waiter(threads)),
+                (None, None) if leader.herald.hook.get().is_some() => placement.for_waiter(threads),
                 (None, None) => placement.for_poller(threads),
             };
             cqs.iter().for_each(|cq| lock(&cq.tenancy).adopt(home));

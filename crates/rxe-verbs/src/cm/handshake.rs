@@ -131,7 +131,7 @@ impl Handshake {
             Event::Remote(cm::Event::Established) => {}
             Event::Remote(cm::Event::Rejected { reason, private_data }) => {
                 return Err(Error::refused(
-                    format!("no connection with {peer}: {reason}"),
+                    format!("no connection with {peer}: {}", id.explain(reason)),
                     private_data,
                 ));
             }

@@ -23,12 +23,12 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use crate::{Error, Result};
 
 /// The first success of `attempt` on the addresses that a name stands for, or its last error.
-fn first_that_works<T>(
+pub(crate) fn first_that_works<T, E: From<Error>>(
     addresses: impl ToSocketAddrs,
-    mut attempt: impl FnMut(SocketAddr) -> Result<T>,
-) -> Result<T> {
+    mut attempt: impl FnMut(SocketAddr) -> Result<T, E>,
+) -> Result<T, E> {
     let addresses = addresses.to_socket_addrs();
-    let mut outcome = Err(Error::invalid("the name stands for no address"));
+    let mut outcome = Err(Error::invalid("the name stands for no address").into());
     for address in addresses.map_err(|error| Error::invalid(error.to_string()))? {
         outcome = attempt(address);
         if outcome.is_ok() {
