@@ -139,6 +139,13 @@ impl Id {
         *lock(&self.inbox.flushed_at_end) = Some(qp);
     }
 
+    /// Returns once the event is waiting, if [the end](Self::flush_at_end) has flushed anything.
+    pub fn await_end_in_hand(&self) {
+        if self.engine.birth.check().is_ok() {
+            drop(lock(&self.inbox.flushed_at_end));
+        }
+    }
+
     /// Its addresses.
     pub fn addresses(&self) -> Result<Addresses, Error> {
         Ok(self.state()?.addresses)

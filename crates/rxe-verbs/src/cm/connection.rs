@@ -64,6 +64,8 @@ impl Connection {
 
     /// Whether the connection is over: the peer has ended it or agreed to, or the device has gone.
     pub fn is_closed(&self) -> bool {
+        // A thread that the flush has woken must not be told that the connection is open.
+        self.id.await_end_in_hand();
         // Nothing else happens to an established connection, so the event is left where it is.
         !self.channel.is_empty()
     }

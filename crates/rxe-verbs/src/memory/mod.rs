@@ -5,6 +5,7 @@ mod buffer;
 mod buffers;
 mod device_memory;
 mod region;
+mod remote;
 mod shared;
 mod window;
 
