@@ -51,6 +51,15 @@ impl DeviceInfo {
         format!("uverbs{}", self.id.0)
     }
 
+    /// The GID for a program that names none: an IPv4 address, or else one that can be routed.
+    pub fn usual_gid_index(&self) -> usize {
+        let entries = self.gids.iter().enumerate();
+        let ranks = entries.filter_map(|(index, gid)| {
+            gid.map(|gid| (!gid.is_ipv4(), gid.is_link_local(), index == 0, index))
+        });
+        ranks.min().map_or(0, |(.., index)| index)
+    }
+
     /// The largest path MTU that the interface carries.
     pub fn mtu(&self) -> Mtu {
         Mtu::for_link(self.link_mtu)

@@ -78,6 +78,9 @@ counters! {
     FaultsInjected "faults_injected" "Packets lost, repeated or delayed on request.",
 
     CongestionNoticesSent "congestion_notices_sent" "Congestion notification packets sent.",
+    LinkDowned "link_downed" "Times that the port went down.",
+    RetriesExceeded "retries_exceeded" "Queue pairs that failed because no reply came.",
+    RnrRetriesExceeded "rnr_retries_exceeded" "Queue pairs that failed on a peer with no receive.",
 }
 
 impl fmt::Display for Counter {

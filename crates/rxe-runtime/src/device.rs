@@ -10,7 +10,7 @@ use rxe_control::{DeviceId, DeviceInfo};
 use rxe_core::driving::{Placement, Threads};
 use rxe_core::memory::KeyTable;
 use rxe_core::qp::XrcQueue;
-use rxe_core::{Rkey, Srqn};
+use rxe_core::{Gid, Rkey, Srqn};
 use rxe_net::Settings;
 
 use crate::cpus::Cpus;
@@ -27,6 +27,8 @@ pub(crate) struct Device {
     pub(crate) id: DeviceId,
     pub(crate) engine: Arc<Engine>,
     info: Mutex<DeviceInfo>,
+    /// The link-local address that has been waited for since the interface last changed.
+    proven: Mutex<Option<Gid>>,
     settings: Settings,
     shards: [OnceLock<Background>; MAX_SHARDS],
     /// Held while a shard starts, which takes a call to the daemon.
@@ -65,6 +67,7 @@ impl Device {
             id: info.id,
             engine,
             info: Mutex::new(info),
+            proven: Mutex::default(),
             settings,
             shards: Default::default(),
             starting: Mutex::default(),
@@ -89,6 +92,16 @@ impl Device {
 
     pub(crate) fn info(&self) -> Result<MutexGuard<'_, DeviceInfo>, Error> {
         self.check().map(|()| lock(&self.info))
+    }
+
+    /// A link-local address is a GID from the moment that the link is up, which is a second or two
+    /// before packets can use it. This waits that time out.
+    pub(crate) fn await_source(&self, source: Gid) {
+        if source.is_link_local() && *lock(&self.proven) != Some(source) {
+            let ifindex = lock(&self.info).ifindex;
+            rxe_net::interface::await_proof(ifindex, source.ip());
+            *lock(&self.proven) = Some(source);
+        }
     }
 
     /// A shard that has been started.
@@ -220,6 +233,7 @@ impl Device {
         let (up, mtu) = (info.up, info.mtu());
         let gids: Vec<_> = info.gids.iter().flatten().copied().collect();
         *lock(&self.info) = info;
+        *lock(&self.proven) = None;
         for driver in self.drivers() {
             _ = driver.with(|shard, _| {
                 shard.set_port_mtu(mtu);

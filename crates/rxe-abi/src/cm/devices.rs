@@ -54,10 +54,9 @@ impl Shared {
         let index = gids.iter().position(|gid| *gid == Some(route.source)).ok_or_else(gone)?;
         let mut attr = ibv_ah_attr { is_global: 1, port_num: 1, ..ibv_ah_attr::default() };
         attr.grh.dgid.raw = route.destination.0;
-        attr.grh.sgid_index = index as u8;
         attr.grh.hop_limit = rxe_core::cm::Path::HOP_LIMIT;
         attr.grh.traffic_class = route.traffic_class;
-        Ok(attr)
+        Ok(attr.with_source_index(index))
     }
 }
 

@@ -33,8 +33,8 @@ pub(super) fn route(context: &Context, address: &ibv_ah_attr) -> Result<Route> {
         return Err(Error::invalid("RoCE needs a GID: pass -g 1, or set is_global and grh.dgid"));
     }
     check_port(address.port_num)?;
-    let ibv_global_route { dgid, sgid_index, hop_limit, traffic_class, .. } = address.grh;
-    let (gid, source_index) = (Gid(dgid.bytes()), sgid_index.into());
+    let ibv_global_route { dgid, hop_limit, traffic_class, .. } = address.grh;
+    let (gid, source_index) = (Gid(dgid.bytes()), address.source_index());
     Ok(context.inner.route(Destination { gid, source_index, traffic_class, hop_limit })?)
 }
 
@@ -94,12 +94,12 @@ fn reply_address(
         true => find(&|gid| gid.is_ipv4() == source.is_ipv4()),
         false => find(&|gid| gid == destination),
     };
-    let sgid_index = index.and_then(|index| index.try_into().ok()).ok_or_else(|| {
+    let index = index.ok_or_else(|| {
         Error::new(libc::ENOENT, format!("{destination} is not among the port's GIDs"))
     })?;
     let dgid = ibv_gid { raw: source.0 };
-    let grh = ibv_global_route { dgid, flow_label: 0, sgid_index, hop_limit: 255, traffic_class };
-    Ok(ibv_ah_attr { grh, is_global: 1, ..local })
+    let grh = ibv_global_route { dgid, hop_limit: 255, traffic_class, ..Default::default() };
+    Ok(ibv_ah_attr { grh, is_global: 1, ..local }.with_source_index(index))
 }
 
 #[unsafe(no_mangle)]

@@ -15,6 +15,7 @@ mod device;
 mod dm;
 mod events;
 mod gid;
+mod gid_index;
 mod lending_lock;
 mod mr;
 mod mw;

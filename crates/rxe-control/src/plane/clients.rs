@@ -8,6 +8,7 @@ use std::rc::Rc;
 
 use bytes::{Buf, Bytes};
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
+use rxe_net::interface::Readers;
 use tokio::sync::Notify;
 
 use super::MAX_BACKLOG;
@@ -48,6 +49,11 @@ impl Clients {
 
     pub(super) fn ids(&self) -> Vec<ClientId> {
         self.by_id.keys().copied().collect()
+    }
+
+    /// The oldest and the newest.
+    pub(super) fn span(&self) -> Readers {
+        Some(self.by_id.keys().next()?.0..=self.by_id.keys().next_back()?.0)
     }
 
     pub(super) fn count_for(&self, uid: u32) -> usize {

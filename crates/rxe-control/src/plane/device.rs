@@ -3,7 +3,8 @@
 use std::io::{self, ErrorKind};
 
 use rxe_core::Gid;
-use rxe_net::interface::{Interface, assign_gids};
+use rxe_core::counters::Counter;
+use rxe_net::interface::{GidTable, Interface, Readers};
 use rxe_net::steering::Group;
 
 use super::control_socket::ControlSocket;
@@ -14,6 +15,7 @@ pub(super) struct Device {
     pub(super) info: DeviceInfo,
     pub(super) shards: Shards,
     pub(super) control: ControlSocket,
+    gids: GidTable,
 }
 
 impl Device {
@@ -30,6 +32,8 @@ impl Device {
         };
         let group = Group::bind(interface.index, port, socket_buffer).map_err(refusal)?;
         let control = ControlSocket::new(&group, interface.index)?;
+        let mut gids = GidTable::default();
+        gids.follow(interface, &None);
         let info = DeviceInfo {
             id,
             name,
@@ -39,11 +43,11 @@ impl Device {
             link_mtu: interface.mtu,
             up: interface.up,
             loopback: interface.loopback,
-            gids: assign_gids(&[], &interface.addresses),
+            gids: gids.entries(),
             udp_port: group.port(),
             socket_buffer: group.granted_buffer() as u32,
         };
-        Ok(Self { info, shards: Shards::new(group), control })
+        Ok(Self { info, shards: Shards::new(group), control, gids })
     }
 
     /// The addresses at which it can be reached now.
@@ -57,14 +61,27 @@ impl Device {
 
     /// Follows the interface, and returns the news for clients if there is any. The hardware
     /// address stays as it was, because the GUID is made from it.
-    pub(super) fn update(&mut self, interface: &Interface) -> Option<Notice> {
-        let device = DeviceInfo {
+    pub(super) fn update(&mut self, interface: &Interface, readers: &Readers) -> Option<Notice> {
+        self.gids.follow(interface, readers);
+        if self.info.up && !interface.up {
+            self.control.counted.count(Counter::LinkDowned);
+        }
+        self.change(DeviceInfo {
             netdev: interface.name.clone(),
             link_mtu: interface.mtu,
             up: interface.up,
-            gids: assign_gids(&self.info.gids, &interface.addresses),
+            gids: self.gids.entries(),
             ..self.info.clone()
-        };
+        })
+    }
+
+    /// Lets other addresses have the GID indexes that were kept for programs which have gone.
+    pub(super) fn release_gids(&mut self, readers: &Readers) -> Option<Notice> {
+        let gids = self.gids.release(readers).then(|| self.gids.entries())?;
+        self.change(DeviceInfo { gids, ..self.info.clone() })
+    }
+
+    fn change(&mut self, device: DeviceInfo) -> Option<Notice> {
         let old = std::mem::replace(&mut self.info, device.clone());
         let (port_changed, gids_changed) = (old.up != device.up, old.gids != device.gids);
         (old != device).then_some(Notice::DeviceChanged { device, port_changed, gids_changed })

@@ -84,7 +84,7 @@ impl Plane {
         let (mut gone, mut changed) = (Vec::new(), false);
         for device in self.devices.values_mut() {
             let interface = interfaces.iter().find(|i| i.index == device.info.ifindex);
-            match interface.map(|interface| device.update(interface)) {
+            match interface.map(|interface| device.update(interface, &self.clients.span())) {
                 Some(Some(notice)) => {
                     log(&device.info, "device changed");
                     self.clients.notify_all(notice);
@@ -112,6 +112,17 @@ impl Plane {
             }
         }
         Ok(())
+    }
+
+    /// Follows the departure of a client.
+    pub(super) fn release_gids(&mut self) {
+        let readers = self.clients.span();
+        let news: Vec<_> =
+            self.devices.values_mut().filter_map(|device| device.release_gids(&readers)).collect();
+        for notice in news {
+            self.clients.notify_all(notice);
+            self.review_addresses();
+        }
     }
 
     fn device_on(&self, interface: &Interface) -> Option<&DeviceInfo> {

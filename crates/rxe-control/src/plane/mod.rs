@@ -203,6 +203,7 @@ impl Plane {
         self.review_pairs();
         self.cm.remove_client(self.time(Instant::now()), client);
         self.clients.remove(client);
+        self.release_gids();
     }
 
     /// When [`Plane::tick`] is next due. It is asked again after every event.

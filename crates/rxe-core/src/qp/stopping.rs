@@ -52,6 +52,13 @@ impl Qp {
     /// The state changes first, so that whoever sees a failed completion sees that too.
     fn announce(&mut self, failure: Failure, state: State, env: &mut Env) {
         env.counters.count(Counter::QpErrors);
+        match failure {
+            Failure::NoReply { .. } | Failure::Unsent { .. } => {
+                env.counters.count(Counter::RetriesExceeded);
+            }
+            Failure::NotReady { .. } => env.counters.count(Counter::RnrRetriesExceeded),
+            _ => {}
+        }
         self.set_state(state);
         self.identity.observer.failed(&failure, state);
     }

@@ -1,93 +1,196 @@
 //! Which address has which index in a device's GID table.
 
-use std::net::IpAddr;
+use std::collections::HashSet;
+use std::ops::RangeInclusive;
 
 use rxe_core::Gid;
 
-/// The most entries that a GID table has. Further addresses are left out.
+use super::Interface;
+
+/// The length of a GID table. Addresses that find no place in it are left out.
 pub const MAX_GIDS: usize = 1024;
+/// The index that stays empty, so that an 8-bit field can use it to stand for the higher ones.
+pub const ESCAPE_INDEX: u8 = u8::MAX;
+/// The indexes that programs use by habit: 0 for the link-local address, and 1 for IPv4.
+const HABITUAL: usize = 2;
 
-/// The table for an interface that now has `addresses`, given the table that it had.
-///
-/// Index 0 is the link-local address, or else repeats another, and index 1 is an IPv4 address if
-/// there is one. Apart from that an address keeps its index, and a removal leaves a hole.
-pub fn assign_gids(previous: &[Option<Gid>], addresses: &[IpAddr]) -> Vec<Option<Gid>> {
-    let link_local = addresses
-        .iter()
-        .find(|address| matches!(address, IpAddr::V6(v6) if v6.is_unicast_link_local()))
-        .map(|&address| Gid::from(address));
-    let mut others: Vec<Gid> = addresses.iter().map(|&address| address.into()).collect();
-    others.retain(|&gid| Some(gid) != link_local);
-    others.sort_by_key(|gid| !gid.is_ipv4());
+/// The programs that may be using a table, from the oldest to the newest. They are numbered in the
+/// order in which they came.
+pub type Readers = Option<RangeInclusive<u64>>;
 
-    let mut table: Vec<_> = previous.iter().map(|e| e.filter(|gid| others.contains(gid))).collect();
-    table.resize(table.len().max(2), None);
-    table[0] = None;
-    if let Some(&ipv4) = others.first().filter(|gid| gid.is_ipv4())
-        && !table[1].is_some_and(Gid::is_ipv4)
-    {
-        table.iter_mut().filter(|entry| **entry == Some(ipv4)).for_each(|entry| *entry = None);
-        table[1] = Some(ipv4);
-    }
-    for gid in others {
-        if table.contains(&Some(gid)) {
-            continue;
+/// A device's GIDs. An address never moves, and an index that has lost its address goes to no other
+/// until every program that may have read it has gone.
+#[derive(Debug, Default)]
+pub struct GidTable {
+    places: Vec<Place>,
+    /// The interface's addresses, IPv4 first.
+    addresses: Vec<Gid>,
+    up: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Place {
+    Free,
+    Held(Gid),
+    /// The address has gone. It is still known here to the readers up to this one.
+    Kept(Gid, u64),
+}
+
+impl GidTable {
+    /// Takes the addresses that the interface has now.
+    pub fn follow(&mut self, interface: &Interface, readers: &Readers) {
+        let all = interface.addresses.iter().chain(&interface.unproven_link_local);
+        self.addresses = all.map(|&address| address.into()).collect();
+        self.addresses.sort_by_key(|gid| !gid.is_ipv4());
+        self.up = interface.up;
+        let present: HashSet<_> = self.addresses.iter().collect();
+        for place in &mut self.places {
+            *place = match (*place, readers) {
+                (Place::Held(gid) | Place::Kept(gid, _), _) if present.contains(&gid) => {
+                    Place::Held(gid)
+                }
+                (Place::Held(gid), Some(readers)) => Place::Kept(gid, *readers.end()),
+                (Place::Held(_), None) => Place::Free,
+                (other, _) => other,
+            };
         }
-        match table[1..].iter_mut().find(|entry| entry.is_none()) {
-            Some(hole) => *hole = Some(gid),
-            None => table.push(Some(gid)),
+        self.fill();
+    }
+
+    /// Frees the indexes that none of the `readers` has known, and says whether there were any.
+    pub fn release(&mut self, readers: &Readers) -> bool {
+        let mut freed = false;
+        for place in &mut self.places {
+            if let Place::Kept(_, last) = *place
+                && readers.as_ref().is_none_or(|readers| last < *readers.start())
+            {
+                (*place, freed) = (Place::Free, true);
+            }
+        }
+        if freed {
+            self.fill();
+        }
+        freed
+    }
+
+    /// The table, up to its last address.
+    pub fn entries(&self) -> Vec<Option<Gid>> {
+        let len = self.places.iter().rposition(|place| place.gid().is_some()).map_or(0, |n| n + 1);
+        self.places[..len].iter().map(Place::gid).collect()
+    }
+
+    fn fill(&mut self) {
+        self.places.resize(MAX_GIDS, Place::Free);
+        let (addresses, places) = (&self.addresses, &mut self.places);
+        // An interface gets its link-local address as it comes up, or else is to have none.
+        let link_local = addresses.iter().find(|gid| gid.is_link_local());
+        places[0].offer(link_local.or(addresses.first().filter(|_| self.up)));
+        let is_new = |gid: &Gid| !gid.is_link_local() && !places[1..].contains(&Place::Held(*gid));
+        let second = addresses.iter().find(|gid| gid.is_ipv4() || is_new(gid));
+        places[1].offer(second);
+
+        let mut placed: HashSet<_> = places.iter().filter_map(Place::gid).collect();
+        let free = places.iter_mut().enumerate().skip(HABITUAL).filter_map(|(index, place)| {
+            (*place == Place::Free && index != ESCAPE_INDEX.into()).then_some(place)
+        });
+        for (place, &gid) in free.zip(addresses.iter().filter(|&&gid| placed.insert(gid))) {
+            *place = Place::Held(gid);
         }
     }
-    table[0] = link_local.or_else(|| table.iter().flatten().next().copied());
-    table.truncate(MAX_GIDS);
-    while table.last() == Some(&None) {
-        table.pop();
+}
+
+impl Place {
+    fn gid(&self) -> Option<Gid> {
+        if let Self::Held(gid) = *self { Some(gid) } else { None }
     }
-    table
+
+    fn offer(&mut self, gid: Option<&Gid>) {
+        if let (Self::Free, Some(&gid)) = (*self, gid) {
+            *self = Self::Held(gid);
+        }
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// The table after the interface has had each list of addresses in turn.
-    fn after(history: &[&str]) -> String {
-        let table = history.iter().fold(Vec::new(), |table, addresses| {
-            let addresses: Vec<_> = addresses.split_whitespace().flat_map(str::parse).collect();
-            assign_gids(&table, &addresses)
-        });
+    const NOBODY: Readers = None;
+    const RUNNING: Readers = Some(3..=5);
+
+    /// An interface with these addresses, which is up unless the word `down` is among them.
+    fn interface(addresses: &str) -> Interface {
+        Interface {
+            name: "eth0".into(),
+            index: 2,
+            mac: [0; 6],
+            mtu: 1500,
+            up: !addresses.contains("down"),
+            loopback: false,
+            addresses: addresses.split_whitespace().flat_map(str::parse).collect(),
+            unproven_link_local: Vec::new(),
+        }
+    }
+
+    fn table(history: &[&str], readers: &Readers) -> GidTable {
+        let mut table = GidTable::default();
+        history.iter().for_each(|addresses| table.follow(&interface(addresses), readers));
+        table
+    }
+
+    fn show(table: &GidTable) -> String {
         let show = |entry: &Option<Gid>| entry.map_or("-".into(), |gid| gid.to_string());
-        table.iter().map(show).collect::<Vec<_>>().join(" ")
+        table.entries().iter().map(show).collect::<Vec<_>>().join(" ")
+    }
+
+    /// The table after the interface has had each list of addresses in turn.
+    fn after(history: &[&str], readers: &Readers) -> String {
+        show(&table(history, readers))
     }
 
     #[test]
     fn link_local_comes_first_and_ipv4_second() {
-        assert_eq!(after(&["fd00::1 fe80::1 10.0.0.1"]), "fe80::1 10.0.0.1 fd00::1");
+        assert_eq!(after(&["fd00::1 fe80::1 10.0.0.1"], &NOBODY), "fe80::1 10.0.0.1 fd00::1");
+        assert_eq!(after(&["fd00::1 fe80::1 fe80::2"], &NOBODY), "fe80::1 fd00::1 fe80::2");
     }
 
     #[test]
-    fn index_zero_repeats_another_address_until_there_is_a_link_local_one() {
-        assert_eq!(after(&["127.0.0.1 ::1"]), "127.0.0.1 127.0.0.1 ::1");
-        assert_eq!(after(&["10.0.0.1", "10.0.0.1 fe80::1"]), "fe80::1 10.0.0.1");
+    fn index_zero_waits_for_the_link_and_repeats_an_address_if_none_is_link_local() {
+        assert_eq!(after(&["down 10.0.0.1"], &RUNNING), "- 10.0.0.1");
+        assert_eq!(after(&["down 10.0.0.1", "10.0.0.1 fe80::1"], &RUNNING), "fe80::1 10.0.0.1");
+        assert_eq!(after(&["127.0.0.1 ::1"], &NOBODY), "127.0.0.1 127.0.0.1 ::1");
     }
 
     #[test]
-    fn a_removal_leaves_a_hole_that_the_next_address_fills() {
-        let history = ["fe80::1 10.0.0.1 fd00::1 fd00::2", "fe80::1 10.0.0.1 fd00::2"];
-        assert_eq!(after(&history), "fe80::1 10.0.0.1 - fd00::2");
-        let later = [history[0], history[1], "fe80::1 10.0.0.1 fd00::2 fd00::3"];
-        assert_eq!(after(&later), "fe80::1 10.0.0.1 fd00::3 fd00::2");
-    }
-
-    #[test]
-    fn index_one_is_ipv4_whenever_the_interface_has_such_an_address() {
+    fn a_late_address_displaces_none() {
+        assert_eq!(after(&["10.0.0.1", "10.0.0.1 fe80::1"], &NOBODY), "10.0.0.1 10.0.0.1 fe80::1");
         let late = ["fe80::1 fd00::1", "fe80::1 fd00::1 10.0.0.1"];
-        assert_eq!(after(&late), "fe80::1 10.0.0.1 fd00::1");
-        assert_eq!(after(&["10.0.0.1 10.0.0.2", "10.0.0.2"]), "10.0.0.2 10.0.0.2");
+        assert_eq!(after(&late, &NOBODY), "fe80::1 fd00::1 10.0.0.1");
     }
 
     #[test]
-    fn an_interface_without_addresses_has_no_gids() {
-        assert_eq!(after(&["10.0.0.1 fe80::1", ""]), "");
+    fn a_hole_goes_to_another_address_only_once_its_readers_have_gone() {
+        let history = ["fe80::1 10.0.0.1", "fe80::1 10.0.0.2"];
+        assert_eq!(after(&history, &NOBODY), "fe80::1 10.0.0.2");
+        let mut table = table(&history, &RUNNING);
+        assert!(!table.release(&Some(5..=9)));
+        assert_eq!(show(&table), "fe80::1 - 10.0.0.2");
+        assert!(table.release(&Some(6..=9)));
+        assert_eq!(show(&table), "fe80::1 10.0.0.2 10.0.0.2");
+    }
+
+    #[test]
+    fn an_address_that_returns_has_its_old_index() {
+        let history = ["fe80::1 10.0.0.1 fd00::1 fd00::2", "down", "fd00::2 fd00::1 fe80::1"];
+        assert_eq!(after(&history[..2], &RUNNING), "");
+        assert_eq!(after(&history, &RUNNING), "fe80::1 - fd00::1 fd00::2");
+    }
+
+    #[test]
+    fn every_index_but_the_escape_is_used() {
+        let addresses: String = (1..2000).map(|n| format!("fd00::{n:x} ")).collect();
+        let entries = table(&[&addresses], &NOBODY).entries();
+        let empty: Vec<_> = (0..MAX_GIDS).filter(|&index| entries[index].is_none()).collect();
+        assert_eq!((entries.len(), empty), (MAX_GIDS, vec![ESCAPE_INDEX.into()]));
     }
 }

@@ -1,14 +1,18 @@
 //! The network interfaces of this namespace, and word of changes to them.
 
 mod gids;
+mod proof;
 mod watch;
 
 use std::io;
 use std::net::IpAddr;
 
+use rxe_core::Gid;
+
 use crate::netlink::{Netlink, RouteQuery};
 
-pub use gids::{MAX_GIDS, assign_gids};
+pub use gids::{ESCAPE_INDEX, GidTable, MAX_GIDS, Readers};
+pub use proof::await_proof;
 pub use watch::Watcher;
 
 /// A network interface at one moment.
@@ -28,6 +32,8 @@ pub struct Interface {
     pub loopback: bool,
     /// The addresses that can be a packet's source, in the kernel's order.
     pub addresses: Vec<IpAddr>,
+    /// The link-local addresses that cannot yet, because duplicate address detection is under way.
+    pub unproven_link_local: Vec<IpAddr>,
 }
 
 impl Interface {
@@ -44,9 +50,13 @@ impl Interface {
 
     fn list(netlink: &mut Netlink) -> io::Result<Vec<Self>> {
         let mut interfaces = netlink.links()?;
-        netlink.addresses(|index, address| {
+        netlink.addresses(|index, address, proven| {
             if let Some(owner) = interfaces.iter_mut().find(|interface| interface.index == index) {
-                owner.addresses.push(address);
+                if proven {
+                    owner.addresses.push(address);
+                } else if Gid::from(address).is_link_local() {
+                    owner.unproven_link_local.push(address);
+                }
             }
         })?;
         Ok(interfaces)

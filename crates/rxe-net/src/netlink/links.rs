@@ -28,11 +28,12 @@ impl Netlink {
         self.get(Request::one(libc::RTM_GETLINK, &structure), mtu)
     }
 
-    /// Passes each address that can be a packet's source to `each`, with its interface's index.
-    pub fn addresses(&mut self, mut each: impl FnMut(u32, IpAddr)) -> io::Result<()> {
+    /// Passes each address to `each`, with its interface's index and whether it can be a packet's
+    /// source yet.
+    pub fn addresses(&mut self, mut each: impl FnMut(u32, IpAddr, bool)) -> io::Result<()> {
         self.ask(Request::all(libc::RTM_GETADDR, &[0; ADDRESS_LEN]), |body| {
-            if let Some((index, address)) = word(body, INDEX_AT).zip(usable_address(body)) {
-                each(index, address);
+            if let Some((index, (address, proven))) = word(body, INDEX_AT).zip(own_address(body)) {
+                each(index, address, proven);
             }
         })
     }
@@ -62,6 +63,7 @@ fn link(body: &[u8]) -> Option<Interface> {
         up: has(libc::IFF_UP | libc::IFF_RUNNING),
         loopback: has(libc::IFF_LOOPBACK),
         addresses: Vec::new(),
+        unproven_link_local: Vec::new(),
     })
 }
 
@@ -69,7 +71,7 @@ fn mtu(body: &[u8]) -> Option<u32> {
     word(attribute(body, LINK_LEN, libc::IFLA_MTU)?, 0)
 }
 
-fn usable_address(body: &[u8]) -> Option<IpAddr> {
+fn own_address(body: &[u8]) -> Option<(IpAddr, bool)> {
     let &[family, _, flags, _] = body.first_chunk()?;
     let has = |flag| u32::from(flags) & flag != 0;
     // An IPv6 address is no source until duplicate address detection passes, unless it is optimistic.
@@ -79,5 +81,5 @@ fn usable_address(body: &[u8]) -> Option<IpAddr> {
     let own = [libc::IFA_LOCAL, libc::IFA_ADDRESS]
         .into_iter()
         .find_map(|kind| attribute(body, ADDRESS_LEN, kind))?;
-    address(own).filter(|_| is_ip && !unproven && !has(libc::IFA_F_DADFAILED))
+    Some((address(own)?, !unproven)).filter(|_| is_ip && !has(libc::IFA_F_DADFAILED))
 }

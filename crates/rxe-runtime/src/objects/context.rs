@@ -120,6 +120,7 @@ impl Context {
         if source.is_ipv4() != destination.is_ipv4() {
             return Err(Error::AddressFamily { index, ours: source, theirs: destination });
         }
+        self.device.await_source(source);
         let hop_limit = if destination.is_multicast() { hop_limit } else { 0 };
         Ok(Route { source, destination, traffic_class, hop_limit })
     }

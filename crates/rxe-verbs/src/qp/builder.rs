@@ -116,7 +116,7 @@ impl<'a> QpBuilder<'a> {
     pub fn build(&self) -> Result<Qp> {
         let info = self.pd.device().info()?;
         let gid = |index: usize| info.gids.get(index).copied().flatten();
-        let gid_index = self.gid_index.unwrap_or(gid(1).map_or(0, |_| 1));
+        let gid_index = self.gid_index.unwrap_or_else(|| info.usual_gid_index());
         let gid = gid(gid_index).ok_or(rxe_runtime::Error::NoGid(gid_index));
         let (gid, id) = (gid.map_err(Error::runtime)?, ObjectId::new());
 

@@ -64,7 +64,7 @@ fn device(info: &DeviceInfo) -> Finding {
         let fix = format!("sudo ip address add ADDRESS/PREFIX dev {netdev}");
         Finding::problem("device", format!("{device} has no address, so no GID"), fix)
     } else {
-        let index = usize::from(info.gids.get(1).is_some_and(Option::is_some));
+        let index = info.usual_gid_index();
         let gid = info.gids[index].unwrap_or_default();
         Finding::ok("device", format!("{device} is active, with MTU {mtu}; GID {index} is {gid}"))
     }
