@@ -61,7 +61,7 @@ def test_runs_that_start_together_share_one_daemon_and_one_unpacking(host):
     daemons = [pid for pid in host.pids() if Path(f"/proc/{pid}/comm").read_text() == "rxe\n"]
     assert len(daemons) == 1 and len(status(host)["devices"]) == 1
     store = library_directory(host).parent
-    assert sorted(entry.name.split("-")[0] for entry in store.iterdir()) == ["lib", "view"]
+    assert sorted(entry.name.split("-")[0] for entry in store.iterdir()) == ["lib"]
 
 
 def test_damaged_libraries_are_unpacked_again(host):

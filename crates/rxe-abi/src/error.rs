@@ -57,6 +57,12 @@ impl From<rxe_runtime::Error> for Error {
     }
 }
 
+impl From<rxe_control::Error> for Error {
+    fn from(error: rxe_control::Error) -> Self {
+        Self::new(error.errno(), error.to_string())
+    }
+}
+
 /// Refuses a null pointer argument. `what` is the parameter's name in the man page.
 pub fn required<T>(argument: Option<T>, what: &str) -> Result<T> {
     argument.ok_or_else(|| Error::invalid(format!("{what} is null")))

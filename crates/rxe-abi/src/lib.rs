@@ -8,6 +8,7 @@
 //! - [`handle`] turns the pointers that C holds into references.
 //! - [`call`] runs each entry point's body behind a panic barrier and sets `errno`.
 //! - [`waiting`] has a thread that sleeps run the protocol, in our calls or in `poll` and `epoll`.
+//! - [`view`] and [`netlink`] answer `rxe-preload` for tools that look at a device without verbs.
 
 // The whole crate is the C boundary. What its entry points require of their callers is in the
 // man pages of the libraries that they stand in for.
@@ -23,8 +24,10 @@ mod explain;
 mod handle;
 #[cfg(test)]
 mod layout;
+mod netlink;
 mod not_offered;
 mod rsockets;
 mod sys;
 mod verbs;
+mod view;
 mod waiting;

@@ -6,11 +6,13 @@
 //! This crate is internal to rxe; applications use `rxe-verbs`.
 
 pub mod cm;
+pub mod inventory;
 #[cfg(feature = "plane")]
 pub mod plane;
 pub mod protocol;
 pub mod stats;
 pub mod status;
+pub mod sysfs;
 
 mod address;
 mod client;
@@ -24,7 +26,7 @@ mod text;
 mod ticket;
 
 pub use address::Address;
-pub use client::{Client, Introductions, ShardLease, parse_wait};
+pub use client::{Client, Introductions, ShardLease, Visit, parse_wait};
 pub use device::{DeviceId, DeviceInfo};
 pub use error::{Error, Refusal, describe_port_holders};
 pub use mark::Mark;

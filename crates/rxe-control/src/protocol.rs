@@ -16,6 +16,7 @@ use rxe_shm::Side;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::inventory::Holdings;
 use crate::status::{PathStatus, Status};
 use crate::{DeviceId, DeviceInfo, Error, Mark, Refusal, Ticket, cm};
 
@@ -23,9 +24,11 @@ use crate::{DeviceId, DeviceInfo, Error, Mark, Refusal, Ticket, cm};
 pub const VERSION: u32 = 1;
 /// Rises with each addition. Revision 1 added paths, the annex of the statistics page, and rings.
 /// Revision 2 added a daemon's standing, and the interfaces that it awaits.
-pub const REVISION: u32 = 3;
+pub const REVISION: u32 = 4;
 /// The revision that added [`cm::Action::Rebind`] and [`cm::Action::Seek`].
 pub const SEEK_REVISION: u32 = 3;
+/// The revision that added inventories, and the report on devices alone.
+pub const INVENTORY_REVISION: u32 = 4;
 /// The tag of a [`Request::Devices`] that really asks for [`Reply::Revision`]. A daemon of
 /// revision 0 lists its devices, where it would hang up on a request that it does not know.
 pub const REVISION_TAG: u64 = u64::MAX;
@@ -109,6 +112,9 @@ pub enum Request {
     Part { device: DeviceId, slot: Slot, ends: Ends },
     Standing,
     Awaited,
+    DeviceStatus,
+    OpenInventory,
+    Holdings { device: DeviceId },
 }
 
 /// What a request that succeeds returns.
@@ -126,6 +132,7 @@ pub enum Reply {
     Paths(Vec<PathStatus>),
     Standing(Standing),
     Awaited(Vec<String>),
+    Holdings(Vec<Holdings>),
 }
 
 /// A daemon's frame.

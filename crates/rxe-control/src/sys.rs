@@ -3,11 +3,16 @@
 #![allow(unsafe_code)]
 #![cfg_attr(not(feature = "plane"), allow(dead_code))]
 
+use std::ffi::CStr;
+use std::fs::File;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::thread::{self, JoinHandle};
 use std::{io, mem};
 
 use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, SealFlag, fcntl};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::signal::{SigSet, SigmaskHow};
 
 /// Starts a thread with every signal blocked, so that the application's handlers never run on it.
@@ -49,6 +54,15 @@ pub(crate) fn receive(socket: BorrowedFd, bytes: &mut [u8]) -> io::Result<(usize
         }
     }
     Ok((len, descriptors))
+}
+
+/// Sparse shared memory whose size nobody can change. A low limit on file sizes cuts it short.
+pub(crate) fn sealed_memory(name: &CStr, len: u64) -> io::Result<File> {
+    let file = File::from(memfd_create(name, MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?);
+    file.set_len(getrlimit(Resource::RLIMIT_FSIZE)?.0.min(len as _) as _)?;
+    let seals = SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SEAL;
+    fcntl(&file, FcntlArg::F_ADD_SEALS(seals))?;
+    Ok(file)
 }
 
 /// A descriptor that becomes readable when the process that connected `socket` has exited.

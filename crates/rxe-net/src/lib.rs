@@ -3,13 +3,13 @@
 //! This crate is internal to rxe; applications use `rxe-verbs`.
 
 pub mod interface;
+pub mod netlink;
 pub mod probe;
 pub mod steering;
 
 mod capture;
 mod data_path;
 mod fault;
-mod netlink;
 mod next_hop;
 mod receiver;
 mod sender;

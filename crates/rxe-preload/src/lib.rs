@@ -6,13 +6,29 @@
 // Every function here stands in for one of the C library's.
 #![allow(unsafe_code)]
 
+/// The C library's function of that name and type, or else returns from the caller.
+macro_rules! real {
+    ($name:ident: $type:ty) => {{
+        use std::sync::atomic::AtomicPtr;
+        static REAL: AtomicPtr<std::ffi::c_void> = AtomicPtr::new(std::ptr::null_mut());
+        let real = $crate::next(&REAL, concat!(stringify!($name), "\0"));
+        // SAFETY: that is the function's type.
+        match unsafe { std::mem::transmute::<$crate::Pointer, Option<$type>>(real) } {
+            Some(real) => real,
+            None => return $crate::missing(),
+        }
+    }};
+}
+
+mod glob;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64", target_arch = "arm"))]
 mod loading;
+mod netlink;
 mod paths;
 mod redirect;
 mod waits;
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 type Pointer = *mut c_void;
@@ -24,6 +40,19 @@ fn next(cache: &AtomicPtr<c_void>, name: &str) -> Pointer {
         cache.store(unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr().cast()) }, Relaxed);
     }
     cache.load(Relaxed)
+}
+
+/// A function that the verbs library has for us, if that is loaded.
+///
+/// # Safety
+///
+/// `F` must be the function's type.
+unsafe fn from_verbs<F>(name: &CStr) -> Option<F> {
+    // SAFETY: `name` is a C string, and the caller's promise makes `F` a pointer.
+    unsafe {
+        let function = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
+        (!function.is_null()).then(|| std::mem::transmute_copy(&function))
+    }
 }
 
 /// The result of calling a function that this C library does not have.

@@ -1,13 +1,11 @@
 //! Shows rxe's devices where programs look for RDMA hardware.
 //!
 //! UCX, NCCL and others read `/sys/class/infiniband` and `/dev/infiniband` by name. These functions
-//! send those paths into the tree that `RXE_SYSFS` names, which `rxe run` generates, and leave
-//! every other path alone.
+//! send those paths into the view, and leave every other path alone.
 
-use std::ffi::{c_char, c_int, c_uint, c_void};
-use std::sync::atomic::AtomicPtr;
+use std::ffi::{c_char, c_int, c_uint};
 
-use crate::{Pointer, missing, next, redirect};
+use crate::{Pointer, redirect};
 
 /// Defines functions that redirect their `path` and go on to the C library's function.
 ///
@@ -26,16 +24,9 @@ macro_rules! interpose {
             type Real = unsafe extern "C" fn(
                 $($before_type,)? *const c_char $(, $after_type)*
             ) -> $result;
-            static REAL: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
-            let real = next(&REAL, concat!(stringify!($name), "\0"));
-            // SAFETY: `Real` is the function's signature, and the arguments are the caller's own
-            // but for `path`, which is replaced by another C string.
-            unsafe {
-                match std::mem::transmute::<Pointer, Option<Real>>(real) {
-                    Some(real) => redirect::with(path, |path| real($($before,)? path $(, $after)*)),
-                    None => missing(),
-                }
-            }
+            let real = real!($name: Real);
+            // SAFETY: the arguments are the caller's own, but for `path`, which is a C string too.
+            unsafe { redirect::with(path, |path| real($($before,)? path $(, $after)*)) }
         }
     };
 }
@@ -46,13 +37,19 @@ interpose! {
     openat | openat64 | faccessat: ([dir: c_int] path, flags: c_int, mode: c_uint) -> c_int;
     __openat_2 | __openat64_2: ([dir: c_int] path, flags: c_int) -> c_int;
     fopen | fopen64: (path, mode: Pointer) -> Pointer;
+    freopen | freopen64: (path, mode: Pointer, stream: Pointer) -> Pointer;
     opendir | canonicalize_file_name: (path) -> Pointer;
     scandir | scandir64: (path, list: Pointer, filter: Pointer, order: Pointer) -> c_int;
+    scandirat | scandirat64: ([dir: c_int] path, list: Pointer, filter: Pointer, order: Pointer)
+        -> c_int;
+    statfs | statfs64 | statvfs | statvfs64: (path, out: Pointer) -> c_int;
     stat | stat64 | lstat | lstat64: (path, out: Pointer) -> c_int;
     __xstat | __xstat64 | __lxstat | __lxstat64: ([version: c_int] path, out: Pointer) -> c_int;
     fstatat | fstatat64: ([dir: c_int] path, out: Pointer, flags: c_int) -> c_int;
     statx: ([dir: c_int] path, flags: c_int, mask: c_uint, out: Pointer) -> c_int;
-    readlink: (path, out: Pointer, size: usize) -> isize;
+    readlink | listxattr | llistxattr: (path, out: Pointer, size: usize) -> isize;
+    readlinkat: ([dir: c_int] path, out: Pointer, size: usize) -> isize;
+    __readlink_chk: (path, out: Pointer, size: usize, room: usize) -> isize;
     realpath: (path, out: Pointer) -> Pointer;
     __realpath_chk: (path, out: Pointer, size: usize) -> Pointer;
     getxattr | lgetxattr: (path, name: Pointer, out: Pointer, size: usize) -> isize;

@@ -11,8 +11,6 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use libc::{epoll_event, nfds_t, pollfd, sigset_t};
 
-use crate::{Pointer, missing, next};
-
 type Poll = unsafe extern "C-unwind" fn(*mut pollfd, nfds_t, c_int) -> c_int;
 type EpollWait = unsafe extern "C-unwind" fn(c_int, *mut epoll_event, c_int, c_int) -> c_int;
 type EpollPwait =
@@ -45,19 +43,6 @@ extern "C" fn rxe_share_waits_1(waiter: &'static Waiter) {
 fn waiter() -> Option<&'static Waiter> {
     // SAFETY: it is null, or points to a constant.
     unsafe { WAITER.load(Relaxed).as_ref() }.filter(|waiter| (waiter.is_due)())
-}
-
-/// The C library's function of that name and type, or else returns from the caller.
-macro_rules! real {
-    ($name:ident: $type:ty) => {{
-        static REAL: AtomicPtr<std::ffi::c_void> = AtomicPtr::new(ptr::null_mut());
-        let real = next(&REAL, concat!(stringify!($name), "\0"));
-        // SAFETY: that is the function's type.
-        match unsafe { std::mem::transmute::<Pointer, Option<$type>>(real) } {
-            Some(real) => real,
-            None => return missing(),
-        }
-    }};
 }
 
 #[unsafe(no_mangle)]

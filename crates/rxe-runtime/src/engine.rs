@@ -4,6 +4,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
+use rxe_control::inventory::InventoryWriter;
 use rxe_control::{Client, DeviceId, DeviceInfo, Notice};
 use rxe_net::{Capture, Faults, Settings};
 
@@ -33,6 +34,7 @@ pub struct Engine {
     gone: AtomicBool,
     pub(crate) cm: cm::Table,
     pub(crate) birth: Birth,
+    inventory: OnceLock<Option<Arc<InventoryWriter>>>,
 }
 
 impl Engine {
@@ -77,6 +79,7 @@ impl Engine {
             gone: AtomicBool::new(false),
             cm: cm::Table::default(),
             birth: Birth::now(),
+            inventory: OnceLock::new(),
         });
         this.get_or_init(|| Arc::downgrade(&engine));
         process::registry().engines.push(Arc::downgrade(&engine));
@@ -123,6 +126,11 @@ impl Engine {
         // A notice from just before the device was listed has been missed.
         device.catch_up(&info, describe()?);
         Context::new(device)
+    }
+
+    /// Where the process lists its objects. The first call asks the daemon.
+    pub(crate) fn inventory(&self) -> Option<Arc<InventoryWriter>> {
+        self.inventory.get_or_init(|| self.client.open_inventory().map(Arc::new)).clone()
     }
 
     fn open_devices(&self) -> Vec<Arc<Device>> {

@@ -18,7 +18,7 @@ impl ibv_ah_attr {
 
     pub fn with_source_index(mut self, index: usize) -> Self {
         (self.grh.sgid_index, self.dlid) =
-            index.try_into().map_or((ESCAPE_INDEX, index as u16), |index| (index, 0));
+            index.try_into().map_or((ESCAPE_INDEX, index as u16), |index| (index, self.dlid));
         self
     }
 }

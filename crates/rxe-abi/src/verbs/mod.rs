@@ -42,6 +42,7 @@ pub use mr::Mr;
 pub use mw::Mw;
 pub use pd::{Pd, Td, ibv_alloc_pd};
 pub use qp::{Qp, create_qp_ex, ibv_destroy_qp, qp_kind};
+pub use query::{device_attributes, port_attributes};
 pub use srq::{Srq, create_srq_ex, ibv_destroy_srq};
 pub use xrcd::Xrcd;
 

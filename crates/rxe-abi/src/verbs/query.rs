@@ -22,7 +22,7 @@ const PLENTY: u32 = 1 << 24;
 const WIDTH: u8 = 2;
 const SPEED: (u8, u64) = (32, 100_000);
 
-fn device_attributes(info: &DeviceInfo) -> ibv_device_attr {
+pub fn device_attributes(info: &DeviceInfo) -> ibv_device_attr {
     let max_qp = (MAX_SHARDS * limits::QPS_PER_SHARD) as u32;
     // SAFETY: this has no preconditions.
     let page_size = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64;
@@ -97,7 +97,7 @@ fn extended_attributes(info: &DeviceInfo) -> ibv_device_attr_ex {
     attributes
 }
 
-fn port_attributes(info: &DeviceInfo) -> ibv_port_attr {
+pub fn port_attributes(info: &DeviceInfo) -> ibv_port_attr {
     const DISABLED: u8 = 3;
     const LINK_UP: u8 = 5;
     ibv_port_attr {

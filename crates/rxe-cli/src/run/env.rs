@@ -43,14 +43,10 @@ pub fn run(args: &Args) -> ExitCode {
 
 fn print(args: &Args) -> io::Result<()> {
     // A private daemon started here would be idle, and gone before the first program needed it.
-    let devices = match Client::connect(|_| {}).and_then(|client| client.devices()) {
-        Ok(devices) => devices,
-        Err(error) => {
-            say(format_args!("rxe: programs will find no device yet: {error}"));
-            Vec::new()
-        }
-    };
-    let variables = super::variables(args.directory.as_deref(), &devices, !args.plain)?;
+    if let Err(error) = Client::connect(drop) {
+        say(format_args!("rxe: programs will find no device yet: {error}"));
+    }
+    let variables = super::variables(args.directory.as_deref(), None, !args.plain)?;
     let mut text = Vec::new();
     for (name, value) in variables.into_iter().chain(args.wait.map(super::wait_variable)) {
         let (prefix, value) = match args.plain {

@@ -8,7 +8,6 @@ mod reach;
 mod store;
 mod sweep;
 mod sys;
-mod sysfs;
 
 use std::error::Error;
 use std::ffi::OsString;
@@ -20,7 +19,7 @@ use std::time::Duration;
 
 use clap::ValueHint;
 use rxe_control::plane::DeviceSettings;
-use rxe_control::{Address, Client, DeviceInfo, Mode, Ticket, parse_wait};
+use rxe_control::{Address, Client, Mode, Ticket, parse_wait, sysfs};
 use rxe_net::{Capture, Faults, Settings};
 
 use self::store::Store;
@@ -98,7 +97,7 @@ fn prepare(args: &Args) -> Result<(Command, Mode), Box<dyn Error>> {
         command.env(Settings::FAULT_VARIABLE, faults.to_string());
     }
     let daemon = private::connect(&args.netdev, args.wait)?;
-    command.envs(variables(None, &daemon.client.devices()?, true)?);
+    command.envs(variables(None, daemon.client.address(), true)?);
     direct(&mut command, args, &daemon);
     if let Some(path) = &args.pcap {
         // Each of the program's processes appends to the file, from whatever directory it is in.
@@ -134,15 +133,12 @@ fn wait_variable(limit: Duration) -> (&'static str, OsString) {
 /// user's own. Unless it is to `inherit` the loader's present lists, the search path is left alone.
 fn variables(
     directory: Option<&Path>,
-    devices: &[DeviceInfo],
+    daemon: Option<&Address>,
     inherit: bool,
 ) -> io::Result<Vec<(&'static str, OsString)>> {
     let substitutes = libraries::substitutes()?;
-    let fill = |store: &Store| {
-        let libraries = substitutes.clone().map_or_else(|| libraries::unpack(store), Ok)?;
-        Ok((libraries, sysfs::generate(store, devices).inspect(|view| sweep::keep(view))?))
-    };
-    let (libraries, view) = match directory {
+    let fill = |store: &Store| substitutes.clone().map_or_else(|| libraries::unpack(store), Ok);
+    let libraries = match directory {
         Some(directory) => fill(&Store::at(directory)?),
         None => Store::fill_private(fill),
     }?;
@@ -150,6 +146,14 @@ fn variables(
     let search = libraries::search_path(&libraries, &present("LD_LIBRARY_PATH"));
     let mut variables = Vec::from_iter(inherit.then_some(("LD_LIBRARY_PATH", search)));
     variables.push(("LD_PRELOAD", libraries::preload(&libraries, &present("LD_PRELOAD"))));
-    variables.push(("RXE_SYSFS", view.into()));
+    variables.push((sysfs::VARIABLE, view(daemon).into()));
     Ok(variables)
+}
+
+/// The root of the sysfs view. Most programs do not need one, so they run even if there is none.
+fn view(daemon: Option<&Address>) -> PathBuf {
+    sysfs::refresh(daemon).unwrap_or_else(|error| {
+        explain(format_args!("cannot write the view of /sys/class/infiniband: {error}"));
+        sysfs::UNWRITTEN.into()
+    })
 }

@@ -1,4 +1,4 @@
-//! The directory that the libraries and the sysfs view are written to.
+//! The directory that the libraries are written to.
 
 use std::fs::{self, DirBuilder, Permissions};
 use std::os::unix::ffi::OsStrExt;

@@ -14,9 +14,9 @@ use crate::{Address, DaemonInfo, Error, Notice, Refusal, Ticket, identity, sys};
 
 /// A connection that a daemon has admitted.
 pub(crate) struct Admitted {
-    channel: Channel,
+    pub(super) channel: Channel,
     daemon: DaemonInfo,
-    address: Option<Address>,
+    pub(super) address: Option<Address>,
 }
 
 impl Client {
@@ -36,7 +36,7 @@ impl Client {
 }
 
 impl Admitted {
-    fn find() -> Result<Self, Error> {
+    pub(super) fn find() -> Result<Self, Error> {
         if let Some(address) = Address::from_env() {
             return Self::at(&address);
         }

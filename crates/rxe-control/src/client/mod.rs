@@ -4,6 +4,7 @@ mod channel;
 pub(crate) mod connect;
 mod program;
 mod sharing;
+mod visit;
 
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::Arc;
@@ -16,8 +17,10 @@ use rxe_core::{Gid, Slot};
 use self::channel::Channel;
 pub use self::program::parse_wait;
 pub use self::sharing::Introductions;
+pub use self::visit::Visit;
 use crate::error::when_port_is_free;
-use crate::protocol::{Reply, Request, Standing};
+use crate::inventory::InventoryWriter;
+use crate::protocol::{INVENTORY_REVISION, Reply, Request, Standing};
 use crate::stats::StatsWriter;
 use crate::status::{PathStatus, Status};
 use crate::{Address, DaemonInfo, DeviceId, DeviceInfo, Error, sys};
@@ -153,6 +156,13 @@ impl Client {
             Some(Reply::Awaited(netdevs)) => Ok(netdevs),
             Some(_) => Err(Error::Protocol),
         }
+    }
+
+    /// Where to list the process's objects, unless the daemon is too old or has no room for that.
+    pub fn open_inventory(&self) -> Option<InventoryWriter> {
+        let channel = self.channel().ok()?;
+        channel.revision().ok().filter(|&revision| revision >= INVENTORY_REVISION)?;
+        InventoryWriter::map(channel.call(Request::OpenInventory).ok()?.1.first()?.as_fd()).ok()
     }
 
     /// Keeps a private daemon from exiting while this process lives, even across `exec`.

@@ -14,6 +14,7 @@ use rxe_net::NextHop;
 use super::resolve::{self, Resolution};
 use super::searches::Searches;
 use super::{Action, MAX_IDS, Refusal, Reply, Request};
+use crate::inventory::{IdRecord, Stage};
 use crate::plane::ClientId;
 use crate::{DeviceId, DeviceInfo, Notice};
 
@@ -39,11 +40,13 @@ struct Record {
     resolved: Option<(SocketAddr, Path)>,
     /// The device that a peer's request arrived on.
     asked_on: Option<DeviceId>,
+    /// Its own address and its peer's, once it has resolved one or been asked by one.
+    ends: Option<(SocketAddr, SocketAddr)>,
 }
 
 impl Record {
     fn new(owner: ClientId, space: PortSpace, local: SocketAddr) -> Self {
-        Self { owner, space, local, device: None, resolved: None, asked_on: None }
+        Self { owner, space, local, device: None, resolved: None, asked_on: None, ends: None }
     }
 }
 
@@ -83,6 +86,7 @@ impl Host {
                 let Resolution { local, peer, path } =
                     resolve::resolve(devices, record.local, peer)?;
                 (record.device, record.resolved) = (Some(path.device.into()), Some((peer, path)));
+                record.ends = Some((local, peer));
                 return Ok(Reply::Resolved { id, local, peer, path });
             }
             Action::Connect { offer, traffic_class, ack_timeout } => {
@@ -137,11 +141,12 @@ impl Host {
         loop {
             let removal = self.removals.pop_front().map(|id| (id, Event::DeviceRemoved));
             let (id, event) = removal.or_else(|| self.manager.poll_event())?;
-            if let Event::Requested { listener, local, ref terms, .. } = event {
+            if let Event::Requested { listener, local, peer, ref terms, .. } = event {
                 match self.admit(listener, terms, mtu_of(terms.path.device.into())) {
                     Ok((owner, space)) => {
                         let asked_on = Some(terms.path.device.into());
-                        self.record(id, Record { asked_on, ..Record::new(owner, space, local) });
+                        let (ends, new) = (Some((local, peer)), Record::new(owner, space, local));
+                        self.record(id, Record { asked_on, ends, ..new });
                     }
                     Err(reason) => {
                         // If the peer has given up already, there is nobody to tell.
@@ -184,6 +189,25 @@ impl Host {
     /// Every listener, and whose it is.
     pub fn listeners(&self) -> impl Iterator<Item = (ClientId, Binding)> {
         self.manager.listeners().filter_map(|(id, binding)| Some((self.owner(id)?, binding)))
+    }
+
+    /// A client's IDs that are on `device`, or listen on every device.
+    pub fn ids_on(&self, client: ClientId, device: DeviceId) -> impl Iterator<Item = IdRecord> {
+        self.owned.get(&client).into_iter().flatten().filter_map(move |&id| {
+            let &Record { space, local, device: bound, ends, .. } = self.records.get(&id)?;
+            let outline = self.manager.outline(id);
+            let (stage, on) = match outline {
+                Some(it) if it.ended => (Stage::Disconnected, DeviceId(it.device)),
+                Some(it) => (Stage::Connected, DeviceId(it.device)),
+                None if self.manager.is_listening(id) => {
+                    (Stage::Listening, bound.unwrap_or(device))
+                }
+                None => (if ends.is_some() { Stage::Resolved } else { Stage::Bound }, bound?),
+            };
+            let (local, peer) = ends.map_or((local, None), |(local, peer)| (local, Some(peer)));
+            let qpn = outline.and_then(|it| it.qpn);
+            (on == device).then_some(IdRecord { number: id.0, space, stage, local, peer, qpn })
+        })
     }
 
     fn bind(

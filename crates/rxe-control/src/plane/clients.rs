@@ -14,6 +14,7 @@ use tokio::sync::Notify;
 use super::MAX_BACKLOG;
 use super::admission::Peer;
 use crate::Notice;
+use crate::inventory::InventoryReader;
 use crate::protocol::{self, Message};
 
 /// No further requests are read from a client while this much waits for it.
@@ -28,6 +29,7 @@ pub(super) struct Client {
     pub(super) outbox: Outbox,
     /// Whether a private daemon should outlast the process, and not just the connection.
     pub(super) keep_alive: bool,
+    pub(super) inventory: Option<InventoryReader>,
 }
 
 #[derive(Default)]
@@ -39,7 +41,8 @@ pub(super) struct Clients {
 impl Clients {
     pub(super) fn insert(&mut self, peer: Peer) -> ClientId {
         self.next.0 += 1;
-        self.by_id.insert(self.next, Client { peer, outbox: Outbox::default(), keep_alive: false });
+        let client = Client { peer, outbox: Outbox::default(), keep_alive: false, inventory: None };
+        self.by_id.insert(self.next, client);
         self.next
     }
 

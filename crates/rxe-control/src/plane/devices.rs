@@ -21,8 +21,9 @@ impl Plane {
 
     pub(super) fn ensure_device(&mut self, netdev: Option<&str>) -> Result<DeviceInfo, Refusal> {
         let interface = find_interface(netdev)?;
-        if let Some(device) = self.device_on(&interface) {
-            return Ok(device.clone());
+        if let Some(device) = self.device_on(&interface).cloned() {
+            self.stand_in.take_if(|id| netdev.is_some() && *id == device.id);
+            return Ok(device);
         }
         match (self.mode, netdev) {
             (Mode::Service, _) => Err(Refusal::NotOffered(interface.name)),
@@ -30,7 +31,8 @@ impl Plane {
             (Mode::Embedded, None) => self.open_device(None, &interface, 0),
             (Mode::Private, None) => self
                 .open_device(None, &interface, ROCE_PORT)
-                .or_else(|_| self.open_device(None, &interface, 0)),
+                .or_else(|_| self.open_device(None, &interface, 0))
+                .inspect(|device| self.stand_in = Some(device.id)),
         }
     }
 

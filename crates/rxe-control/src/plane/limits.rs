@@ -21,7 +21,7 @@ pub fn is_cramped() -> bool {
 
 /// What every daemon does.
 pub(super) fn prepare() {
-    // Each client takes four descriptors, so the usual soft limit would stop at 250 of them.
+    // Each client takes five descriptors, so the usual soft limit would stop at 200 of them.
     raise_soft(Resource::RLIMIT_NOFILE);
     // Shared memory counts as a file. Past the limit the call must fail, and not end the daemon.
     _ = SigSet::from(Signal::SIGXFSZ).thread_block();

@@ -14,6 +14,7 @@ mod device;
 mod devices;
 mod door;
 mod embedded;
+mod holdings;
 mod limits;
 mod listener;
 mod pairs;
@@ -23,9 +24,11 @@ mod run;
 mod service;
 mod shards;
 mod sharing;
+mod stand_in;
 #[cfg(test)]
 mod tests;
 mod throttle;
+mod views;
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
@@ -42,6 +45,7 @@ use self::pairs::Pairs;
 use self::throttle::Throttle;
 use crate::cm::Host;
 use crate::protocol::{Call, Message, REVISION, REVISION_TAG, Reply, Request};
+use crate::status::Status;
 use crate::{DeviceId, Escaped, Mark, Mode, Refusal, Ticket};
 
 pub use configured::DeviceSettings;
@@ -78,6 +82,8 @@ struct Plane {
     awaited: Vec<Awaited>,
     ticket: Ticket,
     mark: Mark,
+    /// The loopback device, if it is there only because no interface was named.
+    stand_in: Option<DeviceId>,
     clients: Clients,
     pairs: Pairs,
     cm: Host,
@@ -101,6 +107,7 @@ impl Plane {
             awaited: Vec::new(),
             ticket: Ticket { door: random(), secret },
             mark: Mark::new(random()),
+            stand_in: None,
             clients: Clients::default(),
             pairs: Pairs::default(),
             cm: Host::new(random()),
@@ -140,7 +147,7 @@ impl Plane {
             }
             Request::AddDevice { name, netdev } => {
                 self.clients[client].peer.require_administrator()?;
-                self.add_device(name.as_deref(), &netdev).map(Reply::Device)
+                self.add_or_replace(name.as_deref(), &netdev).map(Reply::Device)
             }
             Request::EnsureDevice { netdev } => {
                 self.ensure_device(netdev.as_deref()).map(Reply::Device)
@@ -174,6 +181,16 @@ impl Plane {
             }
             Request::Status => Ok(Reply::Status(self.report(Some(client)))),
             Request::Paths => Ok(Reply::Paths(self.report_paths(client))),
+            Request::DeviceStatus => {
+                Ok(Reply::Status(Status { devices: self.report_devices(), ..Status::default() }))
+            }
+            Request::OpenInventory => {
+                descriptors.push(self.open_inventory(client)?);
+                Ok(Reply::Done)
+            }
+            Request::Holdings { device } => {
+                Ok(Reply::Holdings(self.report_holdings(client, device)))
+            }
             Request::Cm(request) => self.serve_cm(client, request).map(Reply::Cm),
             Request::KeepAlive => {
                 self.clients[client].keep_alive = self.mode == Mode::Private;

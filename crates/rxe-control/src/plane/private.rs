@@ -11,6 +11,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::door::Door;
 use super::run::{self, Shared};
+use super::views::Views;
 use super::{IDLE_EXIT, Plane, Settings, limits, listener};
 use crate::{Address, Error, Mode, sys};
 
@@ -60,6 +61,7 @@ pub fn serve_private() -> Result<(), Error> {
         let plane = Plane::new(Mode::Private, &Settings::default());
         let (door, mark) = (Door::open(plane.ticket)?, plane.mark);
         let (shared, listener) = (Shared::new(plane)?, run::register(listener)?);
+        let mut views = Views::new(&listener, None)?;
         let deserted = async {
             shared.idle_for(IDLE_EXIT).await;
             while mark.is_borne() {
@@ -70,6 +72,7 @@ pub fn serve_private() -> Result<(), Error> {
             tokio::select! {
                 () = shared.accept(&listener) => {}
                 () = door.accept(&shared) => {}
+                () = views.keep(&shared) => {}
                 () = deserted => {}
                 _ = terminate.recv() => {}
                 _ = interrupt.recv() => {}

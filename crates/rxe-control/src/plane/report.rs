@@ -15,6 +15,14 @@ impl Plane {
         let visible = |&id: &ClientId| asker.is_none_or(|asker| self.may_see(asker, id));
         let mut room = if asker.is_some() { MAX_LISTED_QPS } else { 0 };
         let clients = self.clients.ids().into_iter().filter(visible);
+        Status {
+            devices: self.report_devices(),
+            clients: clients.map(|id| self.report_client(id, &mut room)).collect(),
+            listeners: self.listeners(visible),
+        }
+    }
+
+    pub(super) fn report_devices(&self) -> Vec<DeviceStatus> {
         let devices = self.devices.values().map(|device| {
             let mut counters = device.shards.totals();
             counters.add(device.control.counters().values());
@@ -22,11 +30,7 @@ impl Plane {
             let shards = device.shards.lent.len() as u32;
             DeviceStatus { info: device.info.clone(), shards, counters }
         });
-        Status {
-            devices: devices.collect(),
-            clients: clients.map(|id| self.report_client(id, &mut room)).collect(),
-            listeners: self.listeners(visible),
-        }
+        devices.collect()
     }
 
     /// The paths that `asker` may see.
@@ -41,7 +45,7 @@ impl Plane {
         paths.take(MAX_LISTED_PATHS).collect()
     }
 
-    fn may_see(&self, asker: ClientId, id: ClientId) -> bool {
+    pub(super) fn may_see(&self, asker: ClientId, id: ClientId) -> bool {
         let viewer = &self.clients[asker].peer;
         id != asker && (viewer.administrator || viewer.uid == self.clients[id].peer.uid)
     }

@@ -29,6 +29,8 @@ pub(super) struct Shared {
     watcher: Watcher,
     news: AsyncFd<OwnedFd>,
     changed: Notify,
+    /// Says that something has happened, which may show in the sysfs view.
+    pub(super) stirred: Notify,
     /// How many processes are relying on the plane.
     users: Cell<usize>,
     users_changed: Notify,
@@ -42,8 +44,16 @@ impl Shared {
         let failed = Error::io("watch the network interfaces");
         let watcher = Watcher::new().map_err(&failed)?;
         let news = watcher.as_fd().try_clone_to_owned().and_then(sys::watch).map_err(&failed)?;
-        let (changed, users, users_changed) = Default::default();
-        Ok(Rc::new(Self { plane: plane.into(), watcher, news, changed, users, users_changed }))
+        let (changed, stirred, users, users_changed) = Default::default();
+        Ok(Rc::new(Self {
+            plane: plane.into(),
+            watcher,
+            news,
+            changed,
+            stirred,
+            users,
+            users_changed,
+        }))
     }
 
     pub(super) fn plane(&self) -> RefMut<'_, Plane> {
@@ -98,6 +108,7 @@ impl Shared {
                 () = self.changed.notified() => {}
             }
             self.plane().tick(Instant::now());
+            self.stirred.notify_one();
         }
     }
 

@@ -1,6 +1,7 @@
 //! The control plane as a service.
 
 use std::fs;
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use rxe_net::steering::DEFAULT_SOCKET_BUFFER;
@@ -8,6 +9,7 @@ use tokio::net::UnixListener;
 
 use super::door::Door;
 use super::run::{self, Shared};
+use super::views::Views;
 use super::{DeviceSettings, Plane, limits, listener};
 use crate::error::when_port_is_free;
 use crate::status::Status;
@@ -24,18 +26,22 @@ pub struct Settings {
     pub group: Option<u32>,
     /// The receive buffer that each UDP socket asks for, in bytes.
     pub socket_buffer: usize,
+    /// Where to keep a sysfs view that every user may read.
+    pub sysfs: Option<PathBuf>,
 }
 
 impl Default for Settings {
     fn default() -> Self {
         let (address, socket_buffer) = (Address::service(), DEFAULT_SOCKET_BUFFER);
-        Self { address, devices: Vec::new(), group: None, socket_buffer }
+        Self { address, devices: Vec::new(), group: None, socket_buffer, sysfs: None }
     }
 }
 
 /// A control plane that has its address and its ports, and is ready to serve.
 pub struct Service {
     shared: Rc<Shared>,
+    /// Dropped before the address is free, so that it removes no successor's view.
+    views: Views,
     listener: UnixListener,
     door: Door,
     address: Address,
@@ -52,7 +58,8 @@ impl Service {
         let shared = Shared::new(Plane::new(Mode::Service, settings))?;
         let listener = run::register(listener::listen(&settings.address)?)?;
         let door = Door::open(shared.plane().ticket)?;
-        let service = Self { shared, listener, door, address: settings.address.clone() };
+        let views = Views::new(&listener, settings.sysfs.as_deref())?;
+        let service = Self { shared, views, listener, door, address: settings.address.clone() };
         for device in &settings.devices {
             when_port_is_free(|| Ok(service.shared.plane().configure(device)?))?;
         }
@@ -65,10 +72,11 @@ impl Service {
     }
 
     /// Serves clients until `stop` is ready, and then disconnects them and their peers.
-    pub async fn run(self, stop: impl Future<Output = ()>) {
+    pub async fn run(mut self, stop: impl Future<Output = ()>) {
         let serve = async {
             tokio::select! {
                 () = stop => {}
+                () = self.views.keep(&self.shared) => {}
                 () = self.shared.accept(&self.listener) => {}
                 () = self.door.accept(&self.shared) => {}
             }

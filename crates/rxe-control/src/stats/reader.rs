@@ -8,9 +8,6 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{Ordering, fence};
 
-use nix::fcntl::{FcntlArg, SealFlag, fcntl};
-use nix::sys::memfd::{MFdFlags, memfd_create};
-use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::{Whence, lseek};
 use rxe_core::counters::Counter;
 
@@ -19,6 +16,7 @@ use super::{
     ANNEXED_LEN, COUNTERS_LEN, FIRST_COUNTERS, PAGE_LEN, QpRecord, RECORD_LEN, RECORD_WORDS,
     RECORDS,
 };
+use crate::sys;
 
 /// Reads a page through its descriptor. Unlike a mapping, that cannot fault and fills no holes.
 #[derive(Debug)]
@@ -28,13 +26,8 @@ impl StatsReader {
     /// Makes an empty page whose size nobody can change, with or without the `annex`. Under a low
     /// limit on the size of files it is cut short, and shows only what fits.
     pub fn create(annex: bool) -> io::Result<Self> {
-        let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING;
-        let file = File::from(memfd_create(c"rxe-statistics", flags)?);
-        let whole = if annex { ANNEXED_LEN } else { PAGE_LEN };
-        file.set_len(getrlimit(Resource::RLIMIT_FSIZE)?.0.min(whole as _) as _)?;
-        let seals = SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SEAL;
-        fcntl(&file, FcntlArg::F_ADD_SEALS(seals))?;
-        Ok(Self(file))
+        let len = if annex { ANNEXED_LEN } else { PAGE_LEN };
+        sys::sealed_memory(c"rxe-statistics", len as u64).map(Self)
     }
 
     /// The counters, in the order of `Counter::ALL`, or none if they cannot be true. Garbage would

@@ -22,6 +22,7 @@ mod connection;
 mod early;
 mod ended;
 mod manager;
+mod outline;
 mod passive;
 mod ports;
 mod teardown;
@@ -30,6 +31,7 @@ mod tests;
 mod types;
 
 pub use manager::{MAX_BACKLOG, Manager, Transmit};
+pub use outline::Outline;
 pub use types::{
     Binding, Device, Error, Event, Id, Offer, Path, PortSpace, RejectReason, Terms, Transport,
 };

@@ -14,12 +14,13 @@ const MAX_LEN: u64 = 1 << 20;
 
 type Setter = fn(&mut Options, &str) -> Result<(), String>;
 
-const KEYS: [(&str, Setter); 7] = [
+const KEYS: [(&str, Setter); 8] = [
     ("netdev", |o, text| text.parse().map(|value| o.netdev.push(value))),
     ("group", |o, text| values::group(text).map(|value| o.group = Some(value))),
     ("socket", |o, text| values::socket(text).map(|value| o.socket = Some(value))),
     ("socket-buffer", |o, text| values::size(text).map(|value| o.socket_buffer = Some(value))),
     ("metrics", |o, text| values::metrics(text).map(|value| o.metrics = Some(value))),
+    ("sysfs", |o, text| values::directory(text).map(|value| o.sysfs = Some(value))),
     ("log-level", |o, text| values::log_level(text).map(|value| o.log_level = Some(value))),
     ("log-format", |o, text| values::log_format(text).map(|value| o.log_format = Some(value))),
 ];

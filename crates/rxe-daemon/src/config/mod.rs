@@ -7,7 +7,7 @@ mod values;
 
 use std::fmt;
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use rxe_control::Address;
@@ -36,6 +36,9 @@ pub struct Options {
     #[arg(long, value_name = "[ADDRESS:]PORT", value_parser = values::metrics)]
     #[arg(num_args = 0..=1, default_missing_value = "on")]
     metrics: Option<Metrics>,
+    /// Keep a tree here that stands for /sys and /dev, for tools such as node_exporter
+    #[arg(long, value_name = "DIR", value_parser = values::directory)]
+    sysfs: Option<PathBuf>,
     /// One of error, warn, info, debug and trace [default: info]
     #[arg(long, value_name = "LEVEL", value_parser = values::log_level)]
     log_level: Option<Level>,
@@ -64,6 +67,7 @@ impl Config {
         let keys = [
             ("socket", self.plane.address != other.plane.address),
             ("metrics", self.metrics != other.metrics),
+            ("sysfs", self.plane.sysfs != other.plane.sysfs),
             ("log-level", self.log_level != other.log_level),
             ("log-format", self.log_format != other.log_format),
         ];
@@ -80,6 +84,7 @@ impl Config {
                 devices: if flags.netdev.is_empty() { file.netdev } else { flags.netdev },
                 group: flags.group.or(file.group),
                 socket_buffer: socket_buffer.unwrap_or(defaults.socket_buffer),
+                sysfs: flags.sysfs.or(file.sysfs),
             },
             metrics: flags.metrics.or(file.metrics).and_then(|metrics| metrics.0),
             log_level: flags.log_level.or(file.log_level).unwrap_or(Level::INFO),
@@ -98,6 +103,9 @@ impl fmt::Display for Config {
         writeln!(f, "socket = {:?}", self.plane.address.to_string())?;
         writeln!(f, "socket-buffer = {}", self.plane.socket_buffer)?;
         writeln!(f, "metrics = {:?}", self.metrics.map_or("off".into(), |at| at.to_string()))?;
+        if let Some(directory) = &self.plane.sysfs {
+            writeln!(f, "sysfs = {:?}", directory.display().to_string())?;
+        }
         writeln!(f, "log-level = {:?}", self.log_level.as_str().to_lowercase())?;
         writeln!(f, "log-format = {:?}", format!("{:?}", self.log_format).to_lowercase())
     }

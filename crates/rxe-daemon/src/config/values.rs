@@ -1,6 +1,7 @@
 //! Parses each setting's value, the same way for a flag and for a key.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
 
 use nix::unistd::Group;
 use rxe_control::Address;
@@ -33,6 +34,10 @@ pub fn socket(text: &str) -> Result<Address, String> {
     }
     let Ok(address) = text.parse();
     Ok(address)
+}
+
+pub fn directory(text: &str) -> Result<PathBuf, String> {
+    std::path::absolute(text).map_err(|_| "expected a directory, such as /run/rxe/view".into())
 }
 
 pub fn size(text: &str) -> Result<usize, String> {

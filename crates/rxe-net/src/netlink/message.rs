@@ -69,14 +69,19 @@ impl Reply<'_> {
     }
 }
 
-/// The messages in `bytes` that answer the request with this `sequence` number.
-pub(super) fn replies(mut bytes: &[u8], sequence: u32) -> impl Iterator<Item = Reply<'_>> {
-    let messages = std::iter::from_fn(move || {
+/// The header and the body of each whole message in `bytes`.
+pub fn messages(mut bytes: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    std::iter::from_fn(move || {
         let message = bytes.get(..word(bytes, 0)? as usize)?;
         bytes = bytes.get(message.len().next_multiple_of(4)..).unwrap_or_default();
         message.split_at_checked(HEADER_LEN)
-    });
-    messages.filter(move |(header, _)| word(header, 8) == Some(sequence)).map(|(header, body)| {
+    })
+}
+
+/// The messages in `bytes` that answer the request with this `sequence` number.
+pub(super) fn replies(bytes: &[u8], sequence: u32) -> impl Iterator<Item = Reply<'_>> {
+    let ours = messages(bytes).filter(move |(header, _)| word(header, 8) == Some(sequence));
+    ours.map(|(header, body)| {
         let [kind, flags] = [4, 6].map(|at| half(header, at).map_or(0, i32::from));
         let torn = flags & libc::NLM_F_DUMP_INTR != 0;
         match kind {
@@ -90,7 +95,7 @@ pub(super) fn replies(mut bytes: &[u8], sequence: u32) -> impl Iterator<Item = R
 }
 
 /// The value of the attribute `wanted`, among those that start `offset` bytes into `body`.
-pub(super) fn attribute(body: &[u8], offset: usize, wanted: u16) -> Option<&[u8]> {
+pub fn attribute(body: &[u8], offset: usize, wanted: u16) -> Option<&[u8]> {
     let mut rest = body.get(offset..)?;
     loop {
         let (len, kind) = (usize::from(half(rest, 0)?), half(rest, 2)?);
@@ -102,11 +107,13 @@ pub(super) fn attribute(body: &[u8], offset: usize, wanted: u16) -> Option<&[u8]
     }
 }
 
-pub(super) fn word(bytes: &[u8], at: usize) -> Option<u32> {
+/// The 32 bits at byte `at`.
+pub fn word(bytes: &[u8], at: usize) -> Option<u32> {
     bytes.get(at..)?.first_chunk().copied().map(u32::from_ne_bytes)
 }
 
-pub(super) fn half(bytes: &[u8], at: usize) -> Option<u16> {
+/// The 16 bits at byte `at`.
+pub fn half(bytes: &[u8], at: usize) -> Option<u16> {
     bytes.get(at..)?.first_chunk().copied().map(u16::from_ne_bytes)
 }
 
@@ -116,6 +123,6 @@ pub(super) fn address(value: &[u8]) -> Option<IpAddr> {
 }
 
 /// A string without its terminator.
-pub(super) fn text(value: &[u8]) -> &[u8] {
+pub fn text(value: &[u8]) -> &[u8] {
     value.split(|&byte| byte == 0).next().unwrap_or_default()
 }

@@ -12,6 +12,7 @@ use std::io::{self, Read};
 use socket2::{Domain, Protocol, Socket, Type};
 
 use self::message::{Reply, Request, replies};
+pub use self::message::{attribute, half, messages, text, word};
 pub(crate) use self::routes::{Neighbour, RouteQuery};
 
 /// The kernel makes no part of a listing longer than this.

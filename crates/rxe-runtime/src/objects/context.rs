@@ -5,11 +5,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, Weak};
 
 use rxe_control::DeviceInfo;
+use rxe_control::inventory::Object;
 use rxe_core::event::Event;
 use rxe_core::link::Route;
 use rxe_core::{Gid, memory};
 
 use super::channel::Channel;
+use super::listing::Listing;
 use crate::device::Device;
 use crate::{Engine, Error, EventQueue, Permit, lock};
 
@@ -78,6 +80,7 @@ pub struct Destination {
 pub struct Context {
     pub(super) device: Arc<Device>,
     pub(super) listeners: Arc<Listeners>,
+    pub(super) listing: Arc<Listing>,
 }
 
 impl Context {
@@ -85,7 +88,8 @@ impl Context {
         let listeners =
             Arc::new(Listeners { events: EventQueue::new()?, channels: Mutex::default() });
         device.add_context(&listeners)?;
-        Ok(Self { device, listeners })
+        let listing = Arc::new(Listing::new(&device, Object::Context));
+        Ok(Self { device, listeners, listing })
     }
 
     /// The engine that it was opened through.
@@ -132,7 +136,9 @@ impl Context {
 
     /// Makes a protection domain.
     pub fn alloc_pd(&self) -> Result<Pd, Error> {
-        self.domain().map(Pd)
+        let pd = self.domain()?;
+        pd.listing.show(Object::Pd { context: self.listing.number });
+        Ok(Pd(pd))
     }
 
     /// Makes an XRC domain, which belongs to this process.
@@ -147,6 +153,7 @@ impl Context {
             context: self.clone(),
             id: memory::Pd(NEXT.fetch_add(1, Relaxed)),
             _permit: self.device.quotas.domains.take("domains")?,
+            listing: Listing::blank(&self.device),
         }))
     }
 
@@ -168,6 +175,7 @@ pub(super) struct Domain {
     pub(super) context: Context,
     pub(super) id: memory::Pd,
     _permit: Permit,
+    pub(super) listing: Listing,
 }
 
 /// A protection domain.

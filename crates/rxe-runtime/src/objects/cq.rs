@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU16};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use rxe_control::inventory::Object;
 use rxe_core::completion::Completion;
 use rxe_core::driving::Tenancy;
 use rxe_core::event::{Event, Observer};
@@ -11,6 +12,7 @@ use rxe_core::queue::{Arm, CompletionQueue};
 
 use super::Listeners;
 use super::channel::Subscription;
+use super::listing::Listing;
 use crate::driver::{self, Driver, now};
 use crate::{CompletionChannel, Context, Error, MAX_SHARDS, Permit, lock};
 
@@ -47,6 +49,7 @@ pub(super) struct CqInner {
     /// How many more empty polls may leave the protocol to the next wait.
     glances: AtomicU8,
     _permit: Permit,
+    pub(super) listing: Listing,
 }
 
 /// Passes on a queue's events, without keeping the device open.
@@ -90,7 +93,9 @@ impl Context {
             shards: 0.into(),
             pollers: 0.into(),
             glances: 0.into(),
+            listing: Listing::blank(&self.device),
         }));
+        cq.0.list();
         channel.map_or(Ok(()), |channel| cq.subscribe(channel))?;
         Ok(cq)
     }
@@ -176,11 +181,18 @@ impl Cq {
     /// Changes the capacity, and keeps what is queued.
     pub fn resize(&self, capacity: u32) -> Result<(), Error> {
         self.0.context.device.check()?;
-        Ok(self.0.queue.resize(capacity)?)
+        self.0.queue.resize(capacity)?;
+        self.0.list();
+        Ok(())
     }
 }
 
 impl CqInner {
+    fn list(&self) {
+        let (context, entries) = (self.context.listing.number, self.queue.capacity());
+        self.listing.show(Object::Cq { context, entries });
+    }
+
     /// The shard for a new queue pair that reports to `cqs`, of which there is at least one.
     pub(super) fn place(cqs: &[Arc<Self>]) -> usize {
         let settled = cqs.iter().find_map(|cq| Some((cq, lock(&cq.tenancy).home()?)));

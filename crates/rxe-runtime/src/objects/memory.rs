@@ -4,12 +4,14 @@
 
 use std::sync::{Arc, LazyLock};
 
+use rxe_control::inventory::Object;
 use rxe_core::memory::{Access, Denied, Grant, Guard, Mapping, Region, Window, WindowKind};
 use rxe_core::work::Sge;
 use rxe_core::{Lkey, Rkey};
 
 use super::context::Domain;
 use super::device_memory::Block;
+use super::listing::Listing;
 use crate::sys::memory::{self, KernelCopy};
 use crate::words::WordCopy;
 use crate::{Error, Pd};
@@ -40,6 +42,10 @@ pub struct Registration {
 }
 
 impl Registration {
+    fn listed_in(&self, pd: &Domain) -> Object {
+        Object::Mr { pd: pd.listing.number, length: self.length as u64 }
+    }
+
     fn check(&self, pd: &Domain) -> Result<(Grant, Mapping), Error> {
         let Self { address, length, iova, access, on_demand, in_words } = *self;
         let writable = access.contains(Access::LOCAL_WRITE);
@@ -69,6 +75,7 @@ pub struct Mr {
     registration: Registration,
     /// The device memory that it lies in.
     pub(super) block: Option<Arc<Block>>,
+    listing: Listing,
 }
 
 impl Pd {
@@ -86,7 +93,8 @@ impl Pd {
         // SAFETY: the caller promises as much, and dropping the `Mr` empties every table.
         let region = Arc::new(unsafe { Region::new(device.draw_key(&tables)?.0, grant, mapping) });
         device.change_keys(&mut tables, |keys| keys.insert_region(Arc::clone(&region)));
-        Ok(Mr { pd: Arc::clone(&self.0), region, registration, block: None })
+        let listing = Listing::new(device, registration.listed_in(&self.0));
+        Ok(Mr { pd: Arc::clone(&self.0), region, registration, block: None, listing })
     }
 
     /// Brings in the pages of some parts of on-demand regions.
@@ -157,6 +165,7 @@ impl Mr {
         // SAFETY: the caller promises as much, and dropping the `Mr` empties every table.
         let region = Arc::new(unsafe { Region::new(self.lkey().0, grant, mapping) });
         device.change_keys(&mut *device.tables()?, |keys| keys.insert_region(Arc::clone(&region)));
+        self.listing.show(registration.listed_in(&pd));
         (self.pd, self.region, self.registration) = (Arc::clone(&pd), region, registration);
         Ok(())
     }

@@ -4,6 +4,7 @@ mod channel;
 mod context;
 mod cq;
 mod device_memory;
+mod listing;
 mod memory;
 mod posting;
 mod qp;

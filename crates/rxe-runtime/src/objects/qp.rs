@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
+use rxe_control::inventory::Object;
 use rxe_core::event::Observer;
 use rxe_core::failure::Failure;
 use rxe_core::limits::QPS_PER_SHARD;
@@ -15,6 +16,7 @@ use rxe_core::{Gid, Qpn};
 
 use super::context::Domain;
 use super::cq::CqInner;
+use super::listing::Listing;
 use super::srq::SrqInner;
 use super::watcher::Watcher;
 use crate::driver::{Driver, now};
@@ -65,6 +67,7 @@ pub struct Qp {
     /// Its completion queues and shared receive queue, which it keeps alive.
     queues: (Vec<Arc<CqInner>>, Option<Arc<SrqInner>>),
     domain: Arc<Domain>,
+    listing: Listing,
 }
 
 impl Pd {
@@ -150,9 +153,24 @@ impl Qp {
             watcher.show(handle.qpn(), handle.kind(), Attributes::default());
             queues.0.iter().for_each(|cq| cq.fed_by(index));
             let (groups, domain) = (Mutex::default(), Arc::clone(domain));
-            return Ok(Self { handle, driver, watcher, groups, token, queues, domain });
+            let listing = Listing::blank(&domain.context.device);
+            let qp = Self { handle, driver, watcher, groups, token, queues, domain, listing };
+            qp.list(&Attributes::default());
+            return Ok(qp);
         }
         Err(Error::Exhausted { what: "queue pairs", limit: MAX_SHARDS * QPS_PER_SHARD })
+    }
+
+    fn list(&self, attributes: &Attributes) {
+        let (cqs, srq) = &self.queues;
+        self.listing.show(Object::Qp {
+            qpn: self.qpn(),
+            pd: self.domain.listing.number,
+            cqs: [0, 1].map(|n| cqs.get(n).map(|cq| cq.listing.number).unwrap_or_default()),
+            srq: srq.as_ref().map(|srq| srq.listing.number).unwrap_or_default(),
+            send_psn: attributes.send_psn.get(),
+            receive_psn: attributes.receive_psn.get(),
+        });
     }
 
     /// Its context.
@@ -208,6 +226,7 @@ impl Qp {
             changed.inspect(|&(kind, attributes)| self.watcher.show(qpn, kind, attributes));
             Ok::<_, Error>(changed)
         })??;
+        changed.inspect(|(_, attributes)| self.list(attributes));
         if let Some((_, Attributes { route, peer_qpn, .. })) = changed
             && changes.route.is_some()
         {

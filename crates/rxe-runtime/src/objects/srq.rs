@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
+use rxe_control::inventory::Object;
 use rxe_core::Srqn;
 use rxe_core::event::{Event, Observer};
 use rxe_core::limits::{QUEUE_DEPTH, Range};
@@ -16,6 +17,7 @@ use rxe_core::work::Sge;
 use super::Listeners;
 use super::context::Domain;
 use super::cq::CqInner;
+use super::listing::Listing;
 use super::qp::XRC_SHARD;
 use crate::{Cq, Error, Pd, Permit, Xrcd, lock};
 
@@ -46,6 +48,7 @@ pub(super) struct SrqInner {
     xrc: Option<(Srqn, Arc<Domain>, Arc<CqInner>)>,
     clerk: Arc<Clerk>,
     _permit: Permit,
+    pub(super) listing: Listing,
 }
 
 /// Hears from the engine about one queue, without keeping the device open.
@@ -105,12 +108,17 @@ impl Pd {
                 Arc::clone(cq),
             ))
         });
+        let xrc_cq = spec.xrc.map(|(_, cq)| cq.0.listing.number);
         Ok(Srq(Arc::new(SrqInner {
             pd: Arc::clone(&self.0),
             xrc: xrc.transpose()?,
             queue,
             clerk,
             _permit,
+            listing: Listing::new(
+                &context.device,
+                Object::Srq { pd: self.0.listing.number, xrc_cq },
+            ),
         })))
     }
 }

@@ -114,7 +114,7 @@ impl<'a> QpBuilder<'a> {
     /// Makes the queue pair. Receives can be posted at once; a datagram queue pair can send too,
     /// and any other once it has been [connected](Qp::connect).
     pub fn build(&self) -> Result<Qp> {
-        let info = self.pd.device().info()?;
+        let info = self.pd.device().context.info().map_err(Error::runtime)?;
         let gid = |index: usize| info.gids.get(index).copied().flatten();
         let gid_index = self.gid_index.unwrap_or_else(|| info.usual_gid_index());
         let gid = gid(gid_index).ok_or(rxe_runtime::Error::NoGid(gid_index));
@@ -134,7 +134,7 @@ impl<'a> QpBuilder<'a> {
                 Arc::clone(&srq.ledger)
             }),
             draws_on_srq: self.srq.is_some() || self.kind == QpKind::XrcReceive,
-            endpoint: Mutex::new(Endpoint::new(gid, inner.qpn(), Psn::default(), info.mtu)),
+            endpoint: Mutex::new(Endpoint::new(gid, inner.qpn(), Psn::default(), info.mtu())),
             inner,
             gid_index,
             qkey: self.qkey,
