@@ -63,6 +63,12 @@ def test_each_way_of_looking_finds_the_view_under_its_usual_name(host):
     assert host.run(*rxe_run(look)).stdout.split() == [f"{PORT}/state", "/dev/null"]
 
 
+@pytest.mark.parametrize(("flags", "calls"), [((), "lstat\n"), (('-DOLD="GLIBC_2.2.5"',), "")])
+def test_glob_keeps_the_version_that_a_program_was_linked_to(host, flags, calls):
+    program = compile_c(Path(__file__).with_name("own-glob.c"), *flags)
+    assert host.run(*rxe_run(program)).stdout == host.run(program).stdout == calls
+
+
 def test_state_and_gids_follow_the_interface_and_the_daemon(pair):
     host = pair[0]
     daemon = start_daemon(host)

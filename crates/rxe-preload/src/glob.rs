@@ -2,16 +2,22 @@
 
 use std::ffi::{CStr, c_char, c_int};
 
-use crate::{Pointer, redirect};
+use crate::{Pointer, old_glob, redirect};
 
 type Glob = unsafe extern "C-unwind" fn(*const c_char, c_int, Pointer, *mut Found) -> c_int;
 
-/// How every form of `glob_t` starts.
+/// Every form of `glob_t`.
 #[repr(C)]
-struct Found {
+pub struct Found {
     count: usize,
     paths: *mut *mut c_char,
     skipped: usize,
+    flags: c_int,
+    closedir: Pointer,
+    pub readdir: Pointer,
+    opendir: Pointer,
+    pub lstat: Pointer,
+    pub stat: Pointer,
 }
 
 macro_rules! interpose {
@@ -25,7 +31,10 @@ macro_rules! interpose {
         ) -> c_int {
             let real = real!($name: Glob);
             // SAFETY: the arguments are the caller's own, but for the pattern.
-            unsafe { search(pattern, found, |pattern| real(pattern, flags, on_error, found)) }
+            unsafe {
+                old_glob::accommodate(flags, found);
+                search(pattern, found, |pattern| real(pattern, flags, on_error, found))
+            }
         }
     )*};
 }
@@ -51,7 +60,7 @@ unsafe fn search(
         if outcome == 0 {
             // SAFETY: after a success `found` lists C strings, which are the caller's to change.
             unsafe {
-                let Found { count, paths, skipped } = *found;
+                let Found { count, paths, skipped, .. } = *found;
                 for path in (skipped..skipped + count).map(|index| *paths.add(index)) {
                     let rest = CStr::from_ptr(path).to_bytes_with_nul().strip_prefix(root);
                     if let Some(len) = rest.map(<[u8]>::len) {

@@ -24,6 +24,7 @@ mod glob;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64", target_arch = "arm"))]
 mod loading;
 mod netlink;
+mod old_glob;
 mod paths;
 mod redirect;
 mod waits;
