@@ -19,7 +19,7 @@ STEPS = f"""
         # The kernel remembers a target for a moment after its SCSI host has gone.
         until echo "id_ext=1,ioc_guid=2,dest=$TARGET:{PORT}" 2>/tmp/refusal \\
             >/sys/class/infiniband_srp/*/add_target; do grep 'File exists' /tmp/refusal; done
-        until [ -b /dev/sda ] && dd if=/dev/sda of=/dev/null count=1 status=none; do sleep 0.05; done
+        until [ -b /dev/sda ] && dd if=/dev/sda of=/dev/null count=1 status=none; do sleep 0.1; done
     }}
     log_out() {{
         echo 1 >/sys/class/srp_remote_ports/*/delete

@@ -1,4 +1,4 @@
-"""Stock programs on rsockets: between two rxe hosts, and against the stock library on kernel rxe."""
+"""Stock programs on rsockets: between rxe hosts, and against the stock library on kernel rxe."""
 
 import json
 import random

@@ -26,5 +26,5 @@ def rows() -> Iterator[Row]:
             probe = partial(rsockets.round_trips, mode=mode, one_host=one_host)
             times = contenders(name.replace("/", "-"), probe, "one_way")
             title = f"{'One host: ' * one_host}rstream round trips, {manner}, speed / TCP"
-            bars = ON_ONE_HOST if one_host else BETWEEN_HOSTS
-            yield Row(name, title, *times, *bars, as_speed=True)
+            target, floor = ON_ONE_HOST if one_host else BETWEEN_HOSTS
+            yield Row(name, title, *times, target, floor, as_speed=True)

@@ -17,6 +17,9 @@ use crate::{Result, Settings, Signal};
 const SPARE: u32 = 64;
 /// Those of them that only a goodbye or a keepalive may take.
 const LAST_WORDS: u32 = 4;
+/// A longer WRITE goes ahead of its immediate data, which follows in an empty one. Without that its
+/// packets can be of one length, and so share batches.
+const LONG: u32 = 8 << 10;
 /// The longest entry that the protocol writes to one of the peer's tables.
 const INLINE_BYTES: u32 = 24;
 
@@ -121,15 +124,28 @@ impl Outbox {
         stride: u32,
         signaled: bool,
     ) -> Result {
-        let posts = self.posted.posts.wrapping_add(1);
+        let ahead = match work {
+            Work::Write { remote, immediate: Some(_) } if stride > LONG => {
+                Some(Work::Write { remote, immediate: None })
+            }
+            _ => None,
+        };
+        let posts = self.posted.posts.wrapping_add(1 + u32::from(ahead.is_some()));
         let bytes = self.posted.bytes.wrapping_add(stride);
         let signaled = signaled
             || posts.wrapping_sub(self.signaled.posts) >= self.depth / 4
             || bytes.wrapping_sub(self.signaled.bytes) >= self.size / 8;
         let flags = if signaled { SendFlags::SIGNALED } else { SendFlags::empty() };
         let id = u64::from(posts) << 32 | u64::from(bytes);
+        let (request, mut posting) = (SendRequest { id, work, flags, target }, self.qp.posting()?);
         // SAFETY: no reference to the bytes of a `Memory` is ever made.
-        unsafe { self.qp.posting()?.push(&SendRequest { id, work, flags, target }, buffers) }?;
+        unsafe {
+            if let Some(work) = ahead {
+                posting
+                    .push(&SendRequest { work, flags: SendFlags::empty(), ..request }, buffers)?;
+            }
+            posting.push(&request, ahead.map_or(buffers, |_| Buffers::Registered(&[])))?;
+        }
         self.posted = Mark { posts, bytes };
         if signaled {
             self.signaled = self.posted;
