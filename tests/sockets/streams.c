@@ -203,7 +203,7 @@ static void options_are_kept_and_misuse_is_refused(void)
 	struct sockaddr_in name = name_of(listener);
 	set(fd, IPPROTO_TCP, TCP_NODELAY, 1);
 	set(fd, SOL_SOCKET, SO_SNDBUF, 100000);
-	CHECK(get(fd, IPPROTO_TCP, TCP_NODELAY) == 1 && get(fd, SOL_SOCKET, SO_SNDBUF) == 131072);
+	CHECK(get(fd, IPPROTO_TCP, TCP_NODELAY) == 1 && get(fd, SOL_SOCKET, SO_SNDBUF) == 262144);
 	CHECK(get(fd, SOL_SOCKET, SO_TYPE) == SOCK_STREAM && get(listener, SOL_SOCKET, SO_ACCEPTCONN));
 	FAILS(rsetsockopt(fd, SOL_SOCKET, SO_SNDBUF, &fd, 1), EINVAL);
 	FAILS(rsetsockopt(fd, SOL_SOCKET, SO_MARK, &fd, sizeof fd), ENOPROTOOPT);

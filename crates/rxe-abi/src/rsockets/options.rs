@@ -91,6 +91,8 @@ impl State {
                 Role::Stream(_) if option.0 == SOL_RDMA => return Err(Error::quiet(libc::EINVAL)),
                 // Its buffers have been made. Programs set these at any time, and expect no error.
                 Role::Stream(_) | Role::Datagram(_) => {}
+                // Linux doubles these, and programs choose their numbers accordingly.
+                _ if option.0 == SOL_SOCKET => *size = 2 * count?,
                 _ => *size = count?,
             }
             options.settings = options.settings.fitted();
