@@ -78,7 +78,8 @@ impl Build {
 
     fn link_main(&self, exports: &Exports, artifacts: &Path, out: &Path) -> io::Result<()> {
         let mut cc = self.link(MAIN, &exports.version_script(), artifacts, out)?;
-        cc.args(exports.linker_arguments()).arg(artifacts.join("librxe_abi.a"));
+        cc.args(exports.linker_arguments()).arg("-Wl,-u,rxe_on_load,-u,rxe_on_unload");
+        cc.arg(artifacts.join("librxe_abi.a"));
         // `nodelete` because the engine's threads outlive any `dlclose`.
         cc.arg("-Wl,--gc-sections,-Bsymbolic-functions,-z,defs,-z,now,-z,relro,-z,nodelete");
         if self.strip {

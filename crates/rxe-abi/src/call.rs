@@ -7,6 +7,8 @@ use std::os::fd::RawFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
+use rxe_guest::sanitizers::{self, DEVICE, Unobserved};
+use rxe_guest::signals::Calm;
 use rxe_runtime::Uncancellable;
 
 use crate::error::{Error, Result};
@@ -39,13 +41,23 @@ pub fn null<T: Default>(name: &str, body: impl FnOnce() -> Result<T>) -> T {
 #[inline]
 pub fn run<T>(name: &str, body: impl FnOnce() -> Result<T>) -> std::result::Result<T, c_int> {
     let _guard = Uncancellable::begin();
-    briskly(name, body)
+    sanitizers::release(&DEVICE);
+    let outcome = barrier(name, body);
+    sanitizers::acquire(&DEVICE);
+    outcome
 }
 
 /// As [`run`], for a post, a poll or an event. The body may reach a cancellation point only by way
-/// of the engine, which guards its own.
+/// of the engine, which guards its own. It must not wait long, because signals wait for it.
 #[inline]
 pub fn briskly<T>(name: &str, body: impl FnOnce() -> Result<T>) -> std::result::Result<T, c_int> {
+    let _calm = Calm::begin();
+    barrier(name, body)
+}
+
+#[inline]
+fn barrier<T>(name: &str, body: impl FnOnce() -> Result<T>) -> std::result::Result<T, c_int> {
+    let _unobserved = Unobserved::begin();
     match catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(value)) => Ok(value),
         Ok(Err(error)) => Err(fail(name, error)),
@@ -53,11 +65,24 @@ pub fn briskly<T>(name: &str, body: impl FnOnce() -> Result<T>) -> std::result::
     }
 }
 
+/// [`briskly`], for a call that may lead to a completion or an event in another thread.
+#[inline]
+pub fn giving<T>(name: &str, body: impl FnOnce() -> Result<T>) -> std::result::Result<T, c_int> {
+    sanitizers::release(&DEVICE);
+    briskly(name, body)
+}
+
+/// Notes that this thread has taken a completion or an event.
+#[inline]
+pub fn taken() {
+    sanitizers::acquire(&DEVICE);
+}
+
 /// For work that the program did not ask for: `errno` stays as it was, and a panic gives `None`.
 #[inline]
 pub fn quietly<T>(body: impl FnOnce() -> Option<T>) -> Option<T> {
-    let errno = get_errno();
-    let outcome = run("a wait", || Ok(body()));
+    let (errno, _calm, _guard) = (get_errno(), Calm::begin(), Uncancellable::begin());
+    let outcome = barrier("a wait", || Ok(body()));
     set_errno(errno);
     outcome.ok()?
 }

@@ -19,8 +19,7 @@ pub fn explain(text: fmt::Arguments<'_>) {
     let line = format!("rxe: {text}\n");
     let seconds = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
     if LIMIT.admits(&line, seconds) {
-        // SAFETY: the pointer and length are those of `line`.
-        unsafe { libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len()) };
+        rxe_guest::stderr::say(&line);
     }
 }
 

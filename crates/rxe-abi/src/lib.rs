@@ -21,6 +21,7 @@ mod call;
 mod cm;
 mod error;
 mod explain;
+mod guest;
 mod handle;
 #[cfg(test)]
 mod layout;

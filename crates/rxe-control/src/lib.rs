@@ -32,7 +32,6 @@ pub use error::{Error, Refusal, describe_port_holders};
 pub use mark::Mark;
 pub use protocol::{DaemonInfo, LocalNews, Mode, Notice, Standing};
 pub use size::parse_size;
-pub use sys::spawn_thread;
 #[cfg(feature = "plane")]
 pub use sys::watch;
 pub use text::Escaped;

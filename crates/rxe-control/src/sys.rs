@@ -1,4 +1,4 @@
-//! System calls that have no safe wrapper, and threads that take no signals.
+//! System calls that have no safe wrapper.
 
 #![allow(unsafe_code)]
 #![cfg_attr(not(feature = "plane"), allow(dead_code))]
@@ -6,25 +6,12 @@
 use std::ffi::CStr;
 use std::fs::File;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
-use std::thread::{self, JoinHandle};
 use std::{io, mem};
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::resource::{Resource, getrlimit};
-use nix::sys::signal::{SigSet, SigmaskHow};
-
-/// Starts a thread with every signal blocked, so that the application's handlers never run on it.
-pub fn spawn_thread<T: Send + 'static>(
-    name: &str,
-    body: impl FnOnce() -> T + Send + 'static,
-) -> io::Result<JoinHandle<T>> {
-    let previous = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-    let thread = thread::Builder::new().name(name.into()).spawn(body);
-    previous.thread_set_mask()?;
-    thread
-}
 
 /// Reads bytes and the descriptors that came with them. Those that did not fit in the process's
 /// table are missing.
@@ -49,7 +36,8 @@ pub(crate) fn receive(socket: BorrowedFd, bytes: &mut [u8]) -> io::Result<(usize
             let bytes = (*message).cmsg_len as usize - libc::CMSG_LEN(0) as usize;
             let first = libc::CMSG_DATA(message).cast::<RawFd>();
             for i in 0..bytes / size_of::<RawFd>() {
-                descriptors.push(OwnedFd::from_raw_fd(first.add(i).read_unaligned()));
+                descriptors
+                    .extend(rxe_guest::lift(OwnedFd::from_raw_fd(first.add(i).read_unaligned())));
             }
         }
     }

@@ -1,6 +1,7 @@
 //! What the engine reports other than by completions.
 
 use crate::failure::Failure;
+use crate::memory::Denied;
 use crate::qp::State;
 
 /// Something that happened to a queue or a queue pair.
@@ -38,6 +39,9 @@ pub trait Observer: Send + Sync {
     /// A receive has left its queue, and no completion will name it: its queue pair was reset in
     /// the middle of a message, or its completion queue had no room.
     fn abandoned(&self, _id: u64) {}
+
+    /// An unreliable WRITE has been dropped, because its memory is no longer there.
+    fn missed(&self, _why: Denied) {}
 
     /// The queue pair has entered an error state. This comes before the completions.
     fn failed(&self, _failure: &Failure, _state: State) {}

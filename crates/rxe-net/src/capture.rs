@@ -56,8 +56,9 @@ impl Capture {
 
     fn open(path: &Path, replace: bool) -> io::Result<Self> {
         // The file will hold the application's data, so it is private.
-        let mut file =
-            OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(path)?;
+        let mut file = rxe_guest::above_stdio(|| {
+            OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(path)
+        })?;
         // A pipe would mix the writes of several processes, and stall them when it is full.
         if !file.metadata()?.is_file() {
             return Err(io::Error::other("it is not a regular file"));
@@ -134,7 +135,7 @@ impl Tap {
         }
         if let Err(error) = (&**file).write_all(records) {
             // Nobody may be collecting logs, and a capture with a silent hole would mislead.
-            let _ = writeln!(io::stderr(), "rxe: the capture has stopped: {error}");
+            rxe_guest::stderr::say(&format!("rxe: the capture has stopped: {error}\n"));
             self.capture = None;
         }
     }

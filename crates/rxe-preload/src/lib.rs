@@ -1,6 +1,9 @@
 //! The preload library: it stands in for the C library's calls on [`paths`], for its [`waits`],
 //! and for `dlopen`.
 //!
+//! It also tells an [`observer`] of the calls that unmap memory, install signal handlers or replace
+//! standard error.
+//!
 //! It is apart from the verbs library so that linking to verbs never overrides the C library.
 
 // Every function here stands in for one of the C library's.
@@ -21,12 +24,18 @@ macro_rules! real {
 }
 
 mod glob;
+mod handlers;
+mod heap;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64", target_arch = "arm"))]
 mod loading;
+mod mappings;
 mod netlink;
+mod observer;
 mod old_glob;
 mod paths;
 mod redirect;
+mod sanitizers;
+mod stderr;
 mod waits;
 
 use std::ffi::{CStr, c_int, c_void};

@@ -37,7 +37,6 @@ interpose! {
     openat | openat64 | faccessat: ([dir: c_int] path, flags: c_int, mode: c_uint) -> c_int;
     __openat_2 | __openat64_2: ([dir: c_int] path, flags: c_int) -> c_int;
     fopen | fopen64: (path, mode: Pointer) -> Pointer;
-    freopen | freopen64: (path, mode: Pointer, stream: Pointer) -> Pointer;
     opendir | canonicalize_file_name: (path) -> Pointer;
     scandir | scandir64: (path, list: Pointer, filter: Pointer, order: Pointer) -> c_int;
     scandirat | scandirat64: ([dir: c_int] path, list: Pointer, filter: Pointer, order: Pointer)

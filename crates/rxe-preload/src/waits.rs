@@ -11,10 +11,21 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use libc::{epoll_event, nfds_t, pollfd, sigset_t};
 
+pub use self::real::prepare;
+use crate::missing;
+use crate::observer::reals;
+
 type Poll = unsafe extern "C-unwind" fn(*mut pollfd, nfds_t, c_int) -> c_int;
 type EpollWait = unsafe extern "C-unwind" fn(c_int, *mut epoll_event, c_int, c_int) -> c_int;
 type EpollPwait =
     unsafe extern "C-unwind" fn(c_int, *mut epoll_event, c_int, c_int, *const sigset_t) -> c_int;
+
+reals! {
+    poll: Poll;
+    __poll_chk: unsafe extern "C-unwind" fn(*mut pollfd, nfds_t, c_int, usize) -> c_int;
+    epoll_wait: EpollWait;
+    epoll_pwait: EpollPwait;
+}
 
 /// What the verbs library offers. `rxe-abi` declares the same.
 #[repr(C)]
@@ -47,7 +58,7 @@ fn waiter() -> Option<&'static Waiter> {
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn poll(fds: *mut pollfd, count: nfds_t, timeout: c_int) -> c_int {
-    let real = real!(poll: Poll);
+    let Some(real) = real::poll() else { return missing() };
     // SAFETY: the arguments are the caller's own.
     unsafe {
         match waiter() {
@@ -65,8 +76,7 @@ unsafe extern "C-unwind" fn __poll_chk(
     timeout: c_int,
     size: usize,
 ) -> c_int {
-    type Checked = unsafe extern "C-unwind" fn(*mut pollfd, nfds_t, c_int, usize) -> c_int;
-    let real = real!(__poll_chk: Checked);
+    let Some(real) = real::__poll_chk() else { return missing() };
     let fits = count as usize <= size / size_of::<pollfd>();
     // SAFETY: the arguments are the caller's own.
     unsafe {
@@ -84,7 +94,9 @@ unsafe extern "C-unwind" fn epoll_wait(
     room: c_int,
     timeout: c_int,
 ) -> c_int {
-    let (real, masked) = (real!(epoll_wait: EpollWait), real!(epoll_pwait: EpollPwait));
+    let Some((real, masked)) = real::epoll_wait().zip(real::epoll_pwait()) else {
+        return missing();
+    };
     // SAFETY: the arguments are the caller's own, and without a mask the two calls are alike.
     unsafe {
         match waiter() {
@@ -102,7 +114,7 @@ unsafe extern "C-unwind" fn epoll_pwait(
     timeout: c_int,
     mask: *const sigset_t,
 ) -> c_int {
-    let real = real!(epoll_pwait: EpollPwait);
+    let Some(real) = real::epoll_pwait() else { return missing() };
     // SAFETY: the arguments are the caller's own.
     unsafe {
         match waiter() {

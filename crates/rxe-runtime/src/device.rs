@@ -23,6 +23,11 @@ pub const MAX_SHARDS: usize = 16;
 /// The most regions and windows that a process has on one device.
 pub const MAX_KEYS: usize = 1 << 20;
 
+/// The address space that a shard needs for its buffers, at most.
+const SHARD_BYTES: usize = 3 << 20;
+/// The same for each entry of a table that has just doubled.
+const ENTRY_BYTES: usize = 64;
+
 pub(crate) struct Device {
     pub(crate) id: DeviceId,
     pub(crate) engine: Arc<Engine>,
@@ -136,6 +141,8 @@ impl Device {
         if let Some(driver) = self.started(index) {
             return Ok(driver);
         }
+        let keys = lock(&self.tables).keys.count();
+        Error::unless_room(SHARD_BYTES + keys * ENTRY_BYTES, "a shard")?;
         let lease = self.engine.client().open_shard(self.id)?;
         let (slot, info) = (lease.slot, lock(&self.info).clone());
         let client = self.engine.client();
@@ -170,6 +177,8 @@ impl Device {
         if tables.keys.count() >= MAX_KEYS {
             return Err(Error::Exhausted { what: "regions and windows", limit: MAX_KEYS });
         }
+        let copies = 1 + self.drivers().count();
+        Error::unless_room(tables.keys.entries_to_move() * ENTRY_BYTES * copies, "a key")?;
         loop {
             // Programs use keys of all zeros and all ones to mean none.
             let key = Rkey(random() as u32);

@@ -64,6 +64,7 @@ impl Engine {
         connect: impl FnOnce(OnNotice) -> Result<Client, rxe_control::Error>,
         overrides: Overrides,
     ) -> Result<Arc<Self>, Error> {
+        Error::unless_room(0, "a connection to the daemon")?;
         // Before the engine exists no device is open, so no notice matters.
         let this = Arc::new(OnceLock::<Weak<Self>>::new());
         let listener = Arc::clone(&this);

@@ -35,6 +35,8 @@ pub enum Error {
     DeviceLost,
     #[error("a process may have at most {limit} {what} on one device")]
     Exhausted { what: &'static str, limit: usize },
+    #[error("there is no memory for {0}")]
+    NoMemory(&'static str),
     #[error("the objects belong to different devices")]
     DifferentDevices,
     #[error("those queues do not suit {0} queue pairs")]
@@ -90,6 +92,7 @@ impl Error {
             Self::Io { source, .. } => source.raw_os_error().unwrap_or(libc::EIO),
             Self::Size(SizeError::OutOfMemory(_))
             | Self::Post(PostError::Full(_))
+            | Self::NoMemory(_)
             | Self::Exhausted { .. } => libc::ENOMEM,
             Self::Overflow(_) => libc::EOVERFLOW,
             Self::DeviceLost => libc::EIO,
@@ -99,6 +102,12 @@ impl Error {
             Self::WindowBound => libc::EBUSY,
             _ => libc::EINVAL,
         }
+    }
+
+    /// Refuses `what`, unless its many small parts can be allocated, and `bytes` besides.
+    pub fn unless_room(bytes: usize, what: &'static str) -> Result<(), Self> {
+        const SMALL_PARTS: usize = 16 << 10;
+        if rxe_guest::has_room(SMALL_PARTS + bytes) { Ok(()) } else { Err(Self::NoMemory(what)) }
     }
 
     /// For `map_err`: says what was being attempted.

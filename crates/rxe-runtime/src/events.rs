@@ -17,9 +17,12 @@ pub(crate) struct Tokens(EventFd);
 
 impl Tokens {
     pub(crate) fn new() -> Result<Self, Error> {
-        EventFd::from_flags(EfdFlags::EFD_SEMAPHORE | EfdFlags::EFD_CLOEXEC)
-            .map(Self)
-            .map_err(Error::io("create an event descriptor"))
+        Error::unless_room(0, "a queue of events")?;
+        rxe_guest::above_stdio(|| {
+            EventFd::from_flags(EfdFlags::EFD_SEMAPHORE | EfdFlags::EFD_CLOEXEC)
+        })
+        .map(Self)
+        .map_err(Error::io("create an event descriptor"))
     }
 
     pub(crate) fn add(&self) {

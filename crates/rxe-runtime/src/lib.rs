@@ -19,6 +19,7 @@ mod events;
 mod objects;
 mod process;
 mod sys;
+mod unmapping;
 
 pub use device::{MAX_KEYS, MAX_SHARDS, next_thread_shard};
 pub use driver::{Doze, MAX_SOCKETS, Wait, now};
@@ -26,8 +27,10 @@ pub use engine::{Engine, Overrides};
 pub use error::Error;
 pub use events::EventQueue;
 pub use objects::*;
+pub use process::between_forks;
 pub use sys::cancellation::Uncancellable;
 pub use sys::memory::on_demand_works;
+pub use unmapping::{REGISTRATIONS, unmapped};
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -49,6 +49,13 @@ pub(crate) fn registry() -> MutexGuard<'static, Registry> {
     registry
 }
 
+/// Runs `body` while no thread forks, so that a child finds no lock of it taken. It must be brief,
+/// and must not make or drop any of this crate's objects.
+pub fn between_forks<R>(body: impl FnOnce() -> R) -> R {
+    let _registry = registry();
+    body()
+}
+
 /// A descriptor that a forked child closes.
 pub(crate) struct Unshared(OwnedFd);
 
@@ -109,6 +116,7 @@ extern "C" fn in_child() {
 /// A program may exit right after its last completion; its peers must still get their ACKs.
 extern "C" fn at_exit() {
     _ = panic::catch_unwind(|| {
+        let _unobserved = rxe_guest::sanitizers::Unobserved::begin();
         // A signal handler may have called `exit` in the middle of anything, so no lock is waited
         // for without end.
         let drivers = Driver::patiently(|| REGISTRY.try_lock().ok()).map(|all| all.drivers.clone());

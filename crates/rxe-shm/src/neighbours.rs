@@ -71,7 +71,7 @@ impl Neighbours {
             refused: Default::default(),
             failed: Vec::new(),
             has_just_filled: false,
-            bells: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
+            bells: Epoll(rxe_guest::lift(Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?.0)?),
             now: Time::default(),
         })
     }

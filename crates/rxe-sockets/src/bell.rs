@@ -69,8 +69,10 @@ impl Bell {
     }
 
     fn new(process: u32) -> Result<Arc<Self>> {
-        let descriptor = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)
-            .map_err(|errno| Error::new(errno, format_args!("cannot wait: {errno}")))?;
+        let descriptor = rxe_guest::above_stdio(|| {
+            EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)
+        })
+        .map_err(|errno| Error::new(errno, format_args!("cannot wait: {errno}")))?;
         Ok(Arc::new(Self { descriptor, rung: false.into(), unread: 0.into(), process }))
     }
 

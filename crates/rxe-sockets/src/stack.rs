@@ -5,7 +5,6 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, Weak};
-use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use nix::poll::PollTimeout;
@@ -13,6 +12,7 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use rustc_hash::FxHashMap;
 use rxe_core::cm::Path;
+use rxe_guest::{Thread, above_stdio, lift};
 use rxe_runtime::cm::{Channel, Event, Id};
 use rxe_runtime::{Context, Engine, Pd, now};
 
@@ -46,7 +46,7 @@ pub(crate) trait Attended: Send + Sync {
 pub struct Stack {
     shared: Arc<Shared>,
     contexts: Mutex<Vec<(u32, Context)>>,
-    thread: Option<JoinHandle<()>>,
+    thread: Option<Thread>,
 }
 
 struct Shared {
@@ -68,15 +68,17 @@ impl Stack {
     pub fn new(engine: &Arc<Engine>) -> Result<Arc<Self>> {
         let shared = Arc::new(Shared {
             channel: Channel::new(engine)?,
-            epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
-            kick: EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?,
+            epoll: Epoll(lift(Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?.0)?),
+            kick: above_stdio(|| {
+                EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)
+            })?,
             stopping: false.into(),
             sockets: Mutex::default(),
         });
         shared.listen_to(shared.channel.as_fd(), CHANNEL)?;
         shared.listen_to(shared.kick.as_fd(), KICK)?;
         let theirs = Arc::clone(&shared);
-        let thread = rxe_control::spawn_thread("rxe-sockets", move || theirs.attend())?;
+        let thread = rxe_guest::spawn_thread("rxe-sockets", move || theirs.attend())?;
         Ok(Arc::new(Self { shared, contexts: Mutex::default(), thread: Some(thread) }))
     }
 
@@ -119,9 +121,7 @@ impl Drop for Stack {
         }
         self.shared.stopping.store(true, SeqCst);
         _ = self.shared.kick.write(1);
-        if thread.thread().id() != thread::current().id() {
-            _ = thread.join();
-        }
+        thread.join();
     }
 }
 

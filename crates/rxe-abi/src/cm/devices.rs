@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use rxe_control::DeviceId;
 use rxe_core::link::Route;
-use rxe_runtime::Engine;
+use rxe_runtime::{Engine, between_forks};
 
 use crate::call;
 use crate::error::{Error, Result};
@@ -30,15 +30,25 @@ impl Shared {
     pub fn open(engine: &Arc<Engine>, id: DeviceId) -> Result<Arc<Self>> {
         let is_it =
             |open: &&Arc<Self>| open.id == id && Arc::ptr_eq(open.context.inner.engine(), engine);
-        if let Some(open) = lock(&OPEN).iter().find(is_it) {
-            return Ok(open.clone());
+        if let Some(open) = between_forks(|| lock(&OPEN).iter().find(is_it).cloned()) {
+            return Ok(open);
         }
-        // The lock is not held meanwhile, which a `fork` in another thread would make permanent.
         let context = Context::new(engine.open(id)?)?;
         let pd = made(verbs::ibv_alloc_pd(Handle::own(Arc::clone(&context))))?.share()?;
-        let mut all = lock(&OPEN);
-        all.push(Arc::new(Self { id, context, pd, xrcd: OnceLock::new() }));
-        Ok(all.iter().find(is_it).unwrap_or(&all[all.len() - 1]).clone())
+        between_forks(|| {
+            let mut all = lock(&OPEN);
+            all.push(Arc::new(Self { id, context, pd, xrcd: OnceLock::new() }));
+            Ok(all.iter().find(is_it).unwrap_or(&all[all.len() - 1]).clone())
+        })
+    }
+
+    /// Closes those that nothing else uses. No id may be made or used afterwards.
+    pub fn close_all() {
+        // A signal handler may have called `exit` in the middle of anything.
+        let all = OPEN.try_lock().map(|mut all| std::mem::take(&mut *all)).unwrap_or_default();
+        for open in all {
+            _ = (Handle::to(&open.pd).release(), Handle::to(&open.context).release());
+        }
     }
 
     pub fn xrc_domain(&self) -> Result<Handle<Xrcd>> {

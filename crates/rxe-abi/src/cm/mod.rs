@@ -12,3 +12,5 @@ mod multicast;
 mod queues;
 mod resolve;
 mod sys;
+
+pub use devices::Shared;

@@ -30,6 +30,7 @@ extern "C" fn verbs_rxe_netlink(kind: c_int) -> c_int {
 
 fn open(kind: c_int) -> io::Result<Socket> {
     let (theirs, ours) = Socket::pair(Domain::UNIX, Type::SEQPACKET, None)?;
+    let ours = Socket::from(rxe_guest::lift(ours.into())?);
     theirs.set_cloexec(kind & libc::SOCK_CLOEXEC != 0)?;
     theirs.set_nonblocking(kind & libc::SOCK_NONBLOCK != 0)?;
     while let Err(error) = ours.bind(&kernel_like_name()?) {
@@ -37,7 +38,7 @@ fn open(kind: c_int) -> io::Result<Socket> {
             return Err(error);
         }
     }
-    rxe_control::spawn_thread("rxe-netlink", move || serve(&ours))?;
+    rxe_guest::spawn_thread("rxe-netlink", move || drop(serve(&ours)))?;
     Ok(theirs)
 }
 

@@ -49,6 +49,7 @@ extern "C" fn ibv_alloc_buf(
     const KIND: c_int = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
     call::null("ibv_alloc_buf", || {
         let out = pd.get().and(required(out, "buf"))?;
+        rxe_runtime::Error::unless_room(0, "a buffer")?;
         // SAFETY: a new mapping disturbs nothing.
         let start = unsafe { libc::mmap(std::ptr::null_mut(), length, PROTECTION, KIND, -1, 0) };
         if start == libc::MAP_FAILED {

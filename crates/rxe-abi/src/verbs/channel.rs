@@ -65,6 +65,7 @@ unsafe extern "C-unwind" fn ibv_get_cq_event(
         let cookie = field!(cq.get()?.c => cq_context);
         // SAFETY: the pointers are to the caller's variables.
         unsafe { (cq_out.write(cq), cookie_out.write(cookie)) };
+        call::taken();
         Ok(true)
     };
     let name = "ibv_get_cq_event";
@@ -77,7 +78,7 @@ unsafe extern "C-unwind" fn ibv_get_cq_event(
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_ack_cq_events(cq: Handle<Cq>, count: u32) {
-    _ = call::briskly("ibv_ack_cq_events", || {
+    _ = call::giving("ibv_ack_cq_events", || {
         events::acknowledge!(cq.get()?, comp_events_completed, count);
         Ok(())
     });

@@ -147,6 +147,9 @@ pub unsafe extern "C" fn poll_cq(cq: Handle<Cq>, room: c_int, mut out: *mut ibv_
             out.write(translate(&completion));
             out = out.add(1);
         })?;
+        if count > 0 {
+            call::taken();
+        }
         Ok(count as c_int)
     });
     outcome.unwrap_or(-1)

@@ -69,6 +69,7 @@ pub(super) fn operations() -> ibv_cq_ex {
 unsafe fn advance(cq: &Cq) -> Result<c_int> {
     let count = cq.inner.poll(1, |completion| {
         let wc = cq::translate(&completion);
+        call::taken();
         field!(cq.c => wr_id = wc.wr_id);
         field!(cq.c => status = wc.status);
         // SAFETY: the caller's promise.
@@ -78,7 +79,7 @@ unsafe fn advance(cq: &Cq) -> Result<c_int> {
 }
 
 extern "C" fn start_poll(cq: Handle<Cq>, attributes: Option<&ibv_poll_cq_attr>) -> c_int {
-    let outcome = call::run("ibv_start_poll", || {
+    let outcome = call::briskly("ibv_start_poll", || {
         offered(attributes.map_or(0, |attributes| attributes.comp_mask), 0_u32)?;
         let cq = cq.get()?;
         // The protocol runs out here, so that polling an empty queue keeps no other thread waiting.

@@ -5,6 +5,8 @@
 
 use std::cell::UnsafeCell;
 
+use rxe_guest::sanitizers;
+
 use super::lending_lock::LendingLock;
 
 #[derive(Default)]
@@ -20,10 +22,12 @@ impl<T> Critical<T> {
     #[inline]
     pub fn enter(&self) {
         self.lock.acquire();
+        sanitizers::acquire(self);
     }
 
     #[inline]
     pub fn leave(&self) {
+        sanitizers::release(self);
         self.lock.release();
     }
 

@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_int};
 use std::sync::{Arc, Mutex};
 
 use rxe_control::{Client, DeviceInfo};
-use rxe_runtime::Engine;
+use rxe_runtime::{Engine, between_forks};
 
 use super::{c_string, lock};
 use crate::call;
@@ -29,6 +29,10 @@ object!(Device, "device");
 
 impl Device {
     pub fn of(info: &DeviceInfo) -> Handle<Self> {
+        between_forks(|| Self::find_or_add(info))
+    }
+
+    fn find_or_add(info: &DeviceInfo) -> Handle<Self> {
         let (name, guid) = (info.name.clone(), info.guid());
         let mut known = lock(&KNOWN);
         if let Some(device) = known.iter().find(|old| old.name == name && old.guid == guid) {
@@ -52,9 +56,8 @@ impl Device {
 
 /// The process's engine. It never embeds a control plane: no other process could reach that one.
 pub fn engine() -> Result<Arc<Engine>> {
-    rxe_runtime::set_failure_hook(|qpn, failure| {
-        explain(format_args!("queue pair {qpn} failed: {failure}"));
-    });
+    crate::guest::settle_in();
+    rxe_runtime::set_failure_hook(|qpn, what| explain(format_args!("queue pair {qpn} {what}")));
     Ok(Engine::shared(Client::attach)?)
 }
 

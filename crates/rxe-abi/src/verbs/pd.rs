@@ -54,6 +54,7 @@ pub extern "C" fn alloc_parent_domain(
         let &ibv_parent_domain_init_attr { pd, td, comp_mask, .. } = required(attributes, "attr")?;
         let known = IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT;
         offered(comp_mask, known | IBV_PARENT_DOMAIN_INIT_ATTR_ALLOW_CC_UNPROTECTED_ALLOC)?;
+        rxe_runtime::Error::unless_room(0, "a parent domain")?;
         let number = fresh_number();
         Ok(Handle::new(Pd {
             c: Visible::new(ibv_pd { context, handle: number }),
@@ -77,6 +78,7 @@ pub extern "C" fn alloc_td(
 ) -> Handle<Td> {
     call::null("ibv_alloc_td", || {
         offered(required(attributes, "init_attr")?.comp_mask, 0_u32)?;
+        rxe_runtime::Error::unless_room(0, "a thread domain")?;
         let (c, shard) = (Visible::new(ibv_td { context }), rxe_runtime::next_thread_shard());
         Ok(Handle::new(Td { c, shard, context: context.share()? }))
     })

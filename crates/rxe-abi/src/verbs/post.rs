@@ -96,7 +96,8 @@ unsafe fn work(wr: &ibv_send_wr, sges: &[Sge]) -> Result<Work> {
 /// # Safety
 ///
 /// The request must be as `ibv_post_send` asks.
-#[inline]
+// Not inlined, so that its lists are off the stack when the engine runs.
+#[inline(never)]
 unsafe fn push(posting: &mut Posting<'_>, kind: QpKind, wr: &ibv_send_wr) -> Result {
     // SAFETY: the caller's promise covers the list, the unions and the buffers.
     unsafe {
@@ -141,7 +142,7 @@ fn post_list<T>(
     bad: Out<*const T>,
     post: impl FnOnce(&mut *const T) -> Result,
 ) -> c_int {
-    let errno = call::briskly(name, || post(&mut cursor)).err().unwrap_or(0);
+    let errno = call::giving(name, || post(&mut cursor)).err().unwrap_or(0);
     if errno != 0 {
         bad.map(|bad| bad.write(cursor));
     }

@@ -133,7 +133,7 @@ extern "C" fn start(qp: Handle<Qp>) {
 }
 
 unsafe extern "C" fn complete(qp: Handle<Qp>) -> c_int {
-    let errno = call::briskly("ibv_wr_complete", || {
+    let errno = call::giving("ibv_wr_complete", || {
         let qp = qp.get()?;
         let batch = qp.batch.as_ref().ok_or(Error::NOT_OFFERED)?;
         // SAFETY: see the head of the file.

@@ -98,6 +98,7 @@ pub unsafe extern "C" fn open_xrcd(
     call::null("ibv_open_xrcd", || {
         let &ibv_xrcd_init_attr { comp_mask, fd, oflags } = required(wanted, "xrcd_init_attr")?;
         offered(comp_mask, BOTH)?;
+        rxe_runtime::Error::unless_room(0, "an XRC domain")?;
         let domain = match fd {
             _ if comp_mask != BOTH => return Err(Error::invalid("comp_mask lacks fd or oflags")),
             -1 => Domain::new(context.get()?, None)?,

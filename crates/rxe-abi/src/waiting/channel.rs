@@ -1,6 +1,6 @@
 //! `ibv_get_cq_event`, for a thread that has armed a completion queue.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ffi::c_int;
 use std::os::fd::{AsFd, AsRawFd};
 use std::ptr;
@@ -20,6 +20,7 @@ thread_local! {
     /// The channel that this thread waits on. A thread that is blocked in `read` outlasts its
     /// channel, and programs do end that way. Here it is let go even after a cancellation.
     static AWAITED: RefCell<Option<CompletionChannel>> = const { RefCell::new(None) };
+    static HAS_AWAITED: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Comes before the `read` of a channel's descriptor, and does that read's waiting for as long as
@@ -64,5 +65,6 @@ pub fn for_news(channel: &CompletionChannel) -> bool {
 }
 
 fn awaited<T>(act: impl FnOnce(&mut Option<CompletionChannel>) -> Option<T>) -> Option<T> {
+    rxe_guest::has_room_for_local(&HAS_AWAITED).then_some(())?;
     AWAITED.try_with(|awaited| act(&mut *awaited.try_borrow_mut().ok()?)).ok()?
 }

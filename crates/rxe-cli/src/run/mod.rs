@@ -93,6 +93,10 @@ fn prepare(args: &Args) -> Result<(Command, Mode), Box<dyn Error>> {
     if let Some(carrier) = args.carrier {
         command.env(Settings::CARRIER_VARIABLE, carrier.name());
     }
+    // The runtime would refuse to come after our libraries. The user's own options follow, and win.
+    let mut asan = OsString::from("verify_asan_link_order=0:");
+    asan.push(std::env::var_os("ASAN_OPTIONS").unwrap_or_default());
+    command.env("ASAN_OPTIONS", asan);
     if let Some(faults) = &args.fault {
         command.env(Settings::FAULT_VARIABLE, faults.to_string());
     }

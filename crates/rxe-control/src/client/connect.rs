@@ -10,7 +10,7 @@ use socket2::{Domain, Socket, Type};
 use super::Client;
 use super::channel::{Channel, PATIENCE};
 use crate::protocol::{self, Admission};
-use crate::{Address, DaemonInfo, Error, Notice, Refusal, Ticket, identity, sys};
+use crate::{Address, DaemonInfo, Error, Notice, Refusal, Ticket, identity};
 
 /// A connection that a daemon has admitted.
 pub(crate) struct Admitted {
@@ -71,7 +71,8 @@ impl Admitted {
         let action = format!("connect to {address}");
         let failed = Error::io(&action);
         let target = address.to_socket_address().map_err(&failed)?;
-        let socket = Socket::new(Domain::UNIX, Type::STREAM, None).map_err(&failed)?;
+        let socket = rxe_guest::above_stdio(|| Socket::new(Domain::UNIX, Type::STREAM, None))
+            .map_err(&failed)?;
         // This also bounds the wait for room in the daemon's backlog.
         socket.set_write_timeout(Some(PATIENCE)).map_err(&failed)?;
         while let Err(error) = socket.connect(&target) {
@@ -117,7 +118,7 @@ impl Admitted {
     ) -> Result<Client, Error> {
         let channel = Arc::new(self.channel);
         let shared = Arc::clone(&channel);
-        let reader = sys::spawn_thread("rxe-control", move || shared.deliver(on_notice))
+        let reader = rxe_guest::spawn_thread("rxe-control", move || shared.deliver(on_notice))
             .map_err(Error::io("start a thread"))?;
         Ok(Client {
             channel,

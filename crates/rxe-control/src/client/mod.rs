@@ -9,10 +9,10 @@ mod visit;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::{self, JoinHandle};
 use std::{mem, process};
 
 use rxe_core::{Gid, Slot};
+use rxe_guest::Thread;
 
 use self::channel::Channel;
 pub use self::program::parse_wait;
@@ -36,7 +36,7 @@ pub struct Client {
     daemon: DaemonInfo,
     pub(crate) address: Option<Address>,
     /// The reader, then the control plane if it is embedded.
-    pub(crate) threads: Vec<JoinHandle<()>>,
+    pub(crate) threads: Vec<Thread>,
     pid: u32,
     abandoned: AtomicBool,
 }
@@ -227,8 +227,6 @@ impl Drop for Client {
         }
         self.channel.close();
         // The callback may have held the last reference to the client.
-        for thread in threads.into_iter().filter(|t| t.thread().id() != thread::current().id()) {
-            let _ = thread.join();
-        }
+        threads.into_iter().for_each(Thread::join);
     }
 }

@@ -6,7 +6,7 @@ use super::admission::Claim;
 use super::run::{self, Shared};
 use super::{Plane, Settings, connection};
 use crate::client::connect::Admitted;
-use crate::{Client, Error, Mode, Notice, sys};
+use crate::{Client, Error, Mode, Notice};
 
 impl Client {
     /// Starts a control plane that no other process can find, and that ends with the client.
@@ -19,7 +19,7 @@ impl Client {
         let failed = Error::io("start the control plane");
         let (ours, theirs) = UnixStream::pair().map_err(&failed)?;
         let (report, failure) = std::sync::mpsc::channel();
-        let plane = sys::spawn_thread("rxe-plane", move || drop(report.send(serve(theirs))));
+        let plane = rxe_guest::spawn_thread("rxe-plane", move || drop(report.send(serve(theirs))));
         let plane = plane.map_err(&failed)?;
         let mut client = match Admitted::greet(ours.into(), None) {
             Ok(admitted) => admitted.start(on_notice)?,

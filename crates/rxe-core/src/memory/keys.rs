@@ -5,6 +5,7 @@ use std::task::Poll;
 
 use rustc_hash::FxHashMap;
 
+use super::lifeline::Lifeline;
 use super::region::Span;
 use super::visit::Visit;
 use super::{Access, Bind, BindError, Denied, Pd, Region, Window};
@@ -34,6 +35,7 @@ enum Keyed {
 pub struct KeyTable {
     keyed: FxHashMap<u32, Keyed>,
     visit: Visit,
+    lifeline: Lifeline,
 }
 
 impl KeyTable {
@@ -62,6 +64,11 @@ impl KeyTable {
         self.keyed.len()
     }
 
+    /// How many entries the next addition would move to a larger table.
+    pub fn entries_to_move(&self) -> usize {
+        if self.keyed.len() == self.keyed.capacity() { self.keyed.len() } else { 0 }
+    }
+
     /// The region with this key.
     #[inline(always)]
     pub fn region(&self, lkey: Lkey) -> Result<&Region, Denied> {
@@ -83,12 +90,12 @@ impl KeyTable {
         let length = at.length.into();
         match self.keyed.get(&(at.rkey.0 >> 8)) {
             Some(Keyed::Region(region)) if region.rkey() == at.rkey => {
-                region.span(by.pd, at.address, length, needed)
+                region.span(&self.lifeline, by.pd, at.address, length, needed)
             }
             Some(Keyed::Window(window)) if self.visit.enter(window) => {
                 let (region, address) =
                     window.translate(by, at.rkey, at.address, length, needed)?;
-                self.region(region)?.span(by.pd, address, length, Access::empty())
+                self.region(region)?.span(&self.lifeline, by.pd, address, length, Access::empty())
             }
             _ => Err(Denied::UnknownKey(at.rkey.0)),
         }
@@ -103,14 +110,22 @@ impl KeyTable {
     /// Checks every buffer of a list.
     pub(crate) fn check(&self, pd: Pd, sges: &[Sge], needed: Access) -> Result<(), Denied> {
         sges.iter().filter(|sge| sge.length != 0).try_for_each(|sge| {
-            self.region(sge.lkey)?.span(pd, sge.address, sge.length.into(), needed).map(drop)
+            self.region(sge.lkey)?
+                .span(&self.lifeline, pd, sge.address, sge.length.into(), needed)
+                .map(drop)
         })
     }
 
     /// One whole buffer, to be read.
     #[inline(always)]
     pub(crate) fn buffer(&self, pd: Pd, sge: &Sge) -> Result<Span<'_>, Denied> {
-        self.region(sge.lkey)?.span(pd, sge.address, sge.length.into(), Access::empty())
+        self.region(sge.lkey)?.span(
+            &self.lifeline,
+            pd,
+            sge.address,
+            sge.length.into(),
+            Access::empty(),
+        )
     }
 
     /// Fills `into` from a list, starting `offset` bytes in.
@@ -176,7 +191,7 @@ impl KeyTable {
             let outside = Denied::Range { address: sge.address, length: sge.length.into() };
             let address = sge.address.checked_add(offset.into()).ok_or(outside)?;
             visit(
-                self.region(sge.lkey)?.span(pd, address, piece as u64, needed)?,
+                self.region(sge.lkey)?.span(&self.lifeline, pd, address, piece as u64, needed)?,
                 done..done + piece,
             )?;
             (done, offset) = (done + piece, 0);

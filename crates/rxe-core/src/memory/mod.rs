@@ -1,6 +1,8 @@
 //! Registered memory, and the keys that grant it.
 
+mod holes;
 mod keys;
+mod lifeline;
 mod region;
 mod visit;
 mod window;
@@ -9,6 +11,7 @@ use bitflags::bitflags;
 
 pub(crate) use keys::Accessor;
 pub use keys::KeyTable;
+pub use lifeline::{Landing, rescue};
 pub(crate) use region::Span;
 pub use region::{Fault, Guard, Mapping, Region};
 pub use window::{Bind, BindError, Window, WindowKind};
@@ -63,6 +66,8 @@ pub enum Denied {
     NotPersistent,
     #[error("the memory is not mapped, or not with the protection needed")]
     Unmapped,
+    #[error("the program has unmapped or freed the memory, while it was still registered")]
+    Released,
 }
 
 impl From<Fault> for Denied {

@@ -2,15 +2,20 @@
 //!
 //! The application and its peers may use that memory at the same time, as they may with an
 //! adapter. So no reference to it is ever made: bytes are copied in and out through pointers.
+//! It may also take the memory away, which [holes](super::holes) and [lifelines](super::lifeline)
+//! turn into errors.
 
 #![allow(unsafe_code)]
 
+use std::ops::Range;
 use std::ptr;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, fence};
 
 use rxe_crc::Crc;
 
+use super::holes::Holes;
+use super::lifeline::Lifeline;
 use super::{Access, Denied, Grant, Pd};
 use crate::{Lkey, Rkey};
 
@@ -44,7 +49,7 @@ pub trait Guard: Sync {
 pub struct Mapping {
     /// The first byte's address, with its provenance exposed.
     pub address: usize,
-    /// How to reach the bytes if they need not stay mapped.
+    /// How to reach the bytes if not directly.
     pub guard: Option<&'static dyn Guard>,
 }
 
@@ -54,6 +59,7 @@ pub struct Region {
     grant: Grant,
     mapping: Mapping,
     pub(super) windows: AtomicU32,
+    holes: Holes,
 }
 
 impl Region {
@@ -63,12 +69,13 @@ impl Region {
     ///
     /// While a key table holds the region, the engine may at any time read its bytes, and write
     /// them if the grant has `LOCAL_WRITE`, whenever a work request or a peer with the rights asks.
-    /// Unless the mapping has a guard, the bytes must stay mapped for that.
+    /// Nothing else may come to be mapped there, unless the region has first been told to
+    /// [`lose`](Self::lose) those bytes.
     pub unsafe fn new(key: u32, mut grant: Grant, mapping: Mapping) -> Self {
         if !grant.access.contains(Access::LOCAL_WRITE) {
             grant.access -= Access::REMOTE_WRITE | Access::REMOTE_ATOMIC;
         }
-        Self { key, grant, mapping, windows: AtomicU32::new(0) }
+        Self { key, grant, mapping, windows: AtomicU32::new(0), holes: Holes::default() }
     }
 
     /// The key for local work.
@@ -91,6 +98,20 @@ impl Region {
         self.mapping
     }
 
+    /// The addresses of the bytes in this process.
+    pub fn addresses(&self) -> Range<usize> {
+        let len = usize::try_from(self.grant.length).unwrap_or(usize::MAX);
+        self.mapping.address..self.mapping.address.saturating_add(len)
+    }
+
+    /// Denies those of its bytes that lie in `gone`, from each shard's next pass on, and says whether
+    /// that is news. Only one thread may call this at a time.
+    pub fn lose(&self, gone: Range<usize>) -> bool {
+        let own = self.addresses();
+        let lost = gone.start.max(own.start)..gone.end.min(own.end);
+        !lost.is_empty() && self.holes.add(lost)
+    }
+
     /// Whether any window is bound to the region.
     pub fn has_windows(&self) -> bool {
         self.windows.load(Relaxed) != 0
@@ -98,18 +119,23 @@ impl Region {
 
     /// The bytes at `address`, if the region has them and grants `needed` to `pd`.
     #[inline(always)]
-    pub(super) fn span(
-        &self,
+    pub(super) fn span<'a>(
+        &'a self,
+        lifeline: &'a Lifeline,
         pd: Pd,
         address: u64,
         length: u64,
         needed: Access,
-    ) -> Result<Span<'_>, Denied> {
+    ) -> Result<Span<'a>, Denied> {
         let offset = self.grant.admit(pd, address, length, needed)?;
         // A region that spans the address space is larger than a 32-bit process's.
         let end = (self.mapping.address as u64).checked_add(offset + length);
         let end = end.and_then(|end| usize::try_from(end).ok()).ok_or(Denied::Unmapped)?;
-        Ok(Span { region: self, address: end - length as usize, len: length as usize })
+        let address = end - length as usize;
+        if self.holes.any() && self.holes.overlap(address..end) {
+            return Err(Denied::Released);
+        }
+        Ok(Span { region: self, lifeline, address, len: length as usize })
     }
 }
 
@@ -118,6 +144,7 @@ impl Region {
 #[derive(Clone, Copy)]
 pub(crate) struct Span<'a> {
     region: &'a Region,
+    lifeline: &'a Lifeline,
     address: usize,
     len: usize,
 }
@@ -142,9 +169,9 @@ impl Span<'_> {
             _ if into.len() > self.len => Err(Fault),
             Some(guard) => guard.read(self.address, into),
             None => {
-                // SAFETY: the bytes are in the region, which stays mapped, and `into` is not.
-                unsafe { ptr::copy_nonoverlapping(self.pointer(), into.as_mut_ptr(), into.len()) };
-                Ok(())
+                let (from, to, len) = (self.pointer(), into.as_mut_ptr(), into.len());
+                // SAFETY: the bytes are in the region, and `into` is not.
+                unsafe { self.attempt(move || ptr::copy_nonoverlapping(from, to, len)) }
             }
         }
     }
@@ -162,8 +189,10 @@ impl Span<'_> {
             return self.read(&mut message[start..]).map(|()| crc.extend(before, message));
         }
         let bytes = ptr::slice_from_raw_parts(self.pointer(), self.len);
-        // SAFETY: the bytes are in the region, which stays mapped, and `message` is not.
-        Ok(unsafe { crc.copy_and_extend(before, message, bytes) })
+        let mut sum = before;
+        // SAFETY: the bytes are in the region, and `message` is not and has room for them.
+        unsafe { self.attempt(|| sum = crc.copy_and_extend(sum, message, bytes)) }?;
+        Ok(sum)
     }
 
     /// Overwrites the first bytes. If they end a message, the last one becomes visible after all
@@ -189,18 +218,20 @@ impl Span<'_> {
             }
             return Ok(());
         }
-        // SAFETY: the bytes are in the region, which stays mapped and may be written; `from` is
-        // not in it; and a tail of eight bytes is aligned.
+        let to = self.pointer();
+        // SAFETY: the bytes are in the region, which may be written; `from` is not in it; and a tail
+        // of eight bytes is aligned.
         unsafe {
-            ptr::copy_nonoverlapping(body.as_ptr(), self.pointer(), body.len());
-            let end = self.pointer().add(body.len());
-            if let Ok(word) = tail.try_into() {
-                AtomicU64::from_ptr(end.cast()).store(u64::from_ne_bytes(word), Release);
-            } else if let [byte] = *tail {
-                AtomicU8::from_ptr(end).store(byte, Release);
-            }
+            self.attempt(move || {
+                ptr::copy_nonoverlapping(body.as_ptr(), to, body.len());
+                let end = to.add(body.len());
+                if let Ok(word) = tail.try_into() {
+                    AtomicU64::from_ptr(end.cast()).store(u64::from_ne_bytes(word), Release);
+                } else if let [byte] = *tail {
+                    AtomicU8::from_ptr(end).store(byte, Release);
+                }
+            })
         }
-        Ok(())
     }
 
     /// Whether the first byte's real address suits an atomic operation. A region can be known by
@@ -210,7 +241,7 @@ impl Span<'_> {
     }
 
     /// Replaces the first word with what `change` makes of it, atomically, and returns what it was.
-    pub(crate) fn update(self, change: impl FnMut(u64) -> Option<u64>) -> Result<u64, Fault> {
+    pub(crate) fn update(self, change: impl Fn(u64) -> Option<u64> + Copy) -> Result<u64, Fault> {
         self.check_write(8)?;
         if !self.is_aligned() {
             return Err(Fault);
@@ -218,9 +249,22 @@ impl Span<'_> {
         if let Some(guard) = self.region.mapping.guard {
             guard.probe(self.address)?;
         }
-        // SAFETY: the word is aligned, in the region, and writable: always, or as just probed.
-        let word = unsafe { AtomicU64::from_ptr(self.pointer().cast()) };
-        Ok(word.fetch_update(SeqCst, SeqCst, change).unwrap_or_else(|unchanged| unchanged))
+        let mut was = Ok(0);
+        // SAFETY: the word is aligned, and in the region, which may be written.
+        unsafe {
+            let word = AtomicU64::from_ptr(self.pointer().cast());
+            self.attempt(|| was = word.fetch_update(SeqCst, SeqCst, change))?;
+        }
+        Ok(was.unwrap_or_else(|unchanged| unchanged))
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Lifeline::attempt`].
+    #[inline(always)]
+    unsafe fn attempt(self, access: impl FnMut()) -> Result<(), Fault> {
+        // SAFETY: the caller's promise.
+        unsafe { self.lifeline.attempt(self.address, self.len, access) }
     }
 
     #[inline]

@@ -10,7 +10,7 @@ use crate::completion::{Completion, CompletionKind, Notice, Status};
 use crate::counters::Counter;
 use crate::failure::{Failure, Refusal};
 use crate::link::Link;
-use crate::memory::{Access, Accessor};
+use crate::memory::{Access, Accessor, Denied};
 use crate::queue::Overflow;
 use crate::sequel::Sequel;
 use crate::wire::{Extra, Headers, MAX_MESSAGE_LEN, Marks, Nak, Operation, Packet, Reth, Syndrome};
@@ -226,7 +226,12 @@ impl Responder {
                 return Err(Failure::Refused(refusal));
             }
             Err(Stop::Refused(Refusal::OpcodeSequence)) => Counter::BrokenMessage,
-            Err(Stop::Refused(refusal)) => refusal.counter(),
+            Err(Stop::Refused(refusal)) => {
+                if let Refusal::Access(why @ (Denied::Unmapped | Denied::Released)) = refusal {
+                    qp.observer.missed(why);
+                }
+                refusal.counter()
+            }
             Err(Stop::NotReady) => Counter::NoReceive,
         };
         env.counters.count(dropped);

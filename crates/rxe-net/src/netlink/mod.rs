@@ -28,7 +28,8 @@ pub(crate) struct Netlink {
 impl Netlink {
     pub fn open() -> io::Result<Self> {
         let (domain, protocol) = (libc::AF_NETLINK, Protocol::from(libc::NETLINK_ROUTE));
-        let socket = Socket::new(Domain::from(domain), Type::RAW.nonblocking(), Some(protocol))?;
+        let open = || Socket::new(Domain::from(domain), Type::RAW.nonblocking(), Some(protocol));
+        let socket = rxe_guest::above_stdio(open)?;
         Ok(Self { socket, buffer: vec![0; BUFFER_LEN].into(), sequence: 0 })
     }
 

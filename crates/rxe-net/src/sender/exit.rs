@@ -8,7 +8,7 @@ use super::batch::Span;
 use super::gauge::Gauge;
 use super::preset::Preset;
 use super::socket::SendSocket;
-use crate::sys::{self, Message};
+use crate::sys::{self, Message, Outbox};
 
 pub(super) struct Exit {
     pub socket: Arc<SendSocket>,
@@ -16,11 +16,18 @@ pub(super) struct Exit {
     pub gauge: Gauge,
     /// `None` if other senders have the socket too.
     preset: Option<Preset>,
+    outbox: Box<Outbox>,
 }
 
 impl Exit {
     pub fn shared(socket: Arc<SendSocket>, port: u16) -> Self {
-        Self { socket, port, gauge: Gauge::new(Instant::now()), preset: None }
+        Self {
+            socket,
+            port,
+            gauge: Gauge::new(Instant::now()),
+            preset: None,
+            outbox: Outbox::new(),
+        }
     }
 
     /// It has no port until it is dedicated to a flow.
@@ -58,7 +65,7 @@ impl Exit {
     ) -> io::Result<usize> {
         let socket = &self.socket.socket;
         let segment_len = self.preset.as_ref().map_or(0, |preset| preset.segment_len);
-        let sent = match sys::send(socket, segment_len, messages.clone()) {
+        let sent = match sys::send(socket, &mut self.outbox, segment_len, messages.clone()) {
             Ok(sent) => sent,
             Err(error) => return self.insist(error, messages),
         };
@@ -94,7 +101,7 @@ impl Exit {
                 }
                 preset.segment_len
             });
-            match sys::send(socket, segment_len, messages.clone()) {
+            match sys::send(socket, &mut self.outbox, segment_len, messages.clone()) {
                 Err(again) => error = again,
                 sent => return sent,
             }

@@ -29,7 +29,9 @@ pub(super) struct SendSocket {
 impl SendSocket {
     /// Opens a socket with no port yet.
     pub fn open(settings: &Settings) -> io::Result<Self> {
-        let open = |domain| Socket::new(domain, Type::DGRAM.nonblocking(), None);
+        let open = |domain| {
+            rxe_guest::above_stdio(|| Socket::new(domain, Type::DGRAM.nonblocking(), None))
+        };
         let (socket, dual_stack) = match open(Domain::IPV6) {
             Err(e) if e.raw_os_error() == Some(libc::EAFNOSUPPORT) => (open(Domain::IPV4)?, false),
             socket => (socket?, true),

@@ -27,7 +27,8 @@ pub enum Holder {
 
 /// What holds UDP `port` in this network namespace, on any interface, as far as /proc tells.
 pub fn port_holders(port: u16) -> Vec<Holder> {
-    let tables = ["udp", "udp6"].map(|table| fs::read_to_string(format!("/proc/self/net/{table}")));
+    let tables =
+        ["udp", "udp6"].map(|table| fs::read_to_string(format!("/proc/thread-self/net/{table}")));
     let sockets: BTreeMap<String, u32> =
         tables.iter().flatten().flat_map(|t| t.lines()).filter_map(|l| socket(l, port)).collect();
     if sockets.is_empty() {

@@ -13,7 +13,7 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 
 pub(crate) use receive::{Inbox, take_errors};
-pub(crate) use send::{Fields, MAX_MESSAGES, Message, Target, send};
+pub(crate) use send::{Fields, MAX_MESSAGES, Message, Outbox, Target, send};
 
 /// Sets a socket option whose value is an integer.
 pub(crate) fn set_option(

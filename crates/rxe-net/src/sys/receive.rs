@@ -41,14 +41,26 @@ struct Details {
 }
 
 /// Room for arrivals. A page of it takes memory only once the kernel has written there.
-pub(crate) struct Inbox(Box<[MaybeUninit<u8>]>);
+pub(crate) struct Inbox {
+    buffers: Box<[MaybeUninit<u8>]>,
+    /// These two are too large for a caller's stack.
+    headers: Box<[MaybeUninit<libc::mmsghdr>]>,
+    details: Box<[MaybeUninit<Details>]>,
+}
+
+// SAFETY: the pointers in it are used only within the call that has written them.
+unsafe impl Send for Inbox {}
 
 impl Inbox {
     /// The most arrivals that one call takes.
     pub const CAPACITY: usize = 16;
 
     pub fn new() -> Self {
-        Self(Box::new_uninit_slice(Self::CAPACITY * STRIDE))
+        Self {
+            buffers: Box::new_uninit_slice(Self::CAPACITY * STRIDE),
+            headers: Box::new_uninit_slice(Self::CAPACITY),
+            details: Box::new_uninit_slice(Self::CAPACITY),
+        }
     }
 
     /// Passes up to `most` waiting arrivals to `each`, and tells how many. It never blocks.
@@ -60,9 +72,8 @@ impl Inbox {
         mut each: impl FnMut(Arrival<'_>),
     ) -> io::Result<usize> {
         let most = most.clamp(1, Self::CAPACITY);
-        let mut headers = [const { MaybeUninit::<libc::mmsghdr>::uninit() }; Self::CAPACITY];
-        let mut details = [const { MaybeUninit::<Details>::uninit() }; Self::CAPACITY];
-        let places = headers.iter_mut().zip(&mut details).zip(self.0.chunks_exact_mut(STRIDE));
+        let Self { buffers, headers, details } = self;
+        let places = headers.iter_mut().zip(details).zip(buffers.chunks_exact_mut(STRIDE));
         for ((header, details), buffer) in places.take(most) {
             // SAFETY: these are C structures of integers and pointers, for which zero is valid.
             let (header, details) =

@@ -7,6 +7,7 @@ use std::net::IpAddr;
 use std::os::fd::AsRawFd;
 
 use rxe_core::link::Route;
+use rxe_guest::sanitizers::mark_defined;
 use socket2::{SockAddr, Socket};
 
 use super::{check, control_space};
@@ -52,21 +53,40 @@ impl Message<'_> {
     }
 }
 
+/// Room for the headers of one call. They are too large for a caller's stack.
+pub(crate) struct Outbox {
+    headers: [MaybeUninit<libc::mmsghdr>; MAX_MESSAGES],
+    parts: [MaybeUninit<(libc::iovec, Control)>; MAX_MESSAGES],
+}
+
+// SAFETY: the pointers in it are used only within the call that has written them.
+unsafe impl Send for Outbox {}
+
+impl Outbox {
+    pub fn new() -> Box<Self> {
+        // SAFETY: none of it needs a value.
+        unsafe { Box::new_uninit().assume_init() }
+    }
+}
+
 /// Sends the first few `messages` and tells how many. An error concerns the first.
 ///
 /// `preset` is the value of the socket's own `UDP_SEGMENT` option.
 #[inline]
 pub(crate) fn send<'a>(
     socket: &Socket,
+    outbox: &mut Outbox,
     preset: usize,
     messages: impl ExactSizeIterator<Item = Message<'a>>,
 ) -> io::Result<usize> {
-    let mut messages = messages.peekable();
+    // An adapter sends bytes that the program has never written, and valgrind is none the wiser.
+    let excuse = |Message { bytes, .. }: &Message| mark_defined(bytes.as_ptr(), bytes.len());
+    let mut messages = messages.inspect(excuse).peekable();
     let only_one = messages.len() == 1;
     let is_plain = |message: &Message| message.to.fields.is_none() && !message.differs_from(preset);
     match messages.next_if(|message| only_one && is_plain(message)) {
         Some(plain) => send_one(socket, plain).map(|_| 1),
-        None => send_many(socket, preset, messages),
+        None => send_many(socket, outbox, preset, messages),
     }
 }
 
@@ -80,13 +100,12 @@ fn send_one(socket: &Socket, Message { bytes, to, .. }: Message<'_>) -> io::Resu
 
 fn send_many<'a>(
     socket: &Socket,
+    Outbox { headers, parts }: &mut Outbox,
     preset: usize,
     messages: impl Iterator<Item = Message<'a>>,
 ) -> io::Result<usize> {
-    let mut headers = [const { MaybeUninit::<libc::mmsghdr>::uninit() }; MAX_MESSAGES];
-    let mut parts = [const { MaybeUninit::<(libc::iovec, Control)>::uninit() }; MAX_MESSAGES];
     let mut count = 0_usize;
-    for ((header, parts), message) in headers.iter_mut().zip(&mut parts).zip(messages) {
+    for ((header, parts), message) in headers.iter_mut().zip(parts).zip(messages) {
         // SAFETY: these are C structures of integers and pointers, for which zero is valid.
         let (header, (data, control)) =
             unsafe { (&mut header.write(mem::zeroed()).msg_hdr, parts.write(mem::zeroed())) };

@@ -78,6 +78,7 @@ impl Id {
     /// An ID that is not bound yet, whose events go to `channel`.
     pub fn new(channel: &Channel) -> Result<Self, Error> {
         channel.check_process()?;
+        Error::unless_room(0, "an ID")?;
         let engine = Arc::clone(&channel.engine);
         let id = Self { engine, inbox: Inbox::new(), state: Mutex::default() };
         id.inbox.redirect(Some(channel));

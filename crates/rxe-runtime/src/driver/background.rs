@@ -4,7 +4,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::thread::{self, JoinHandle};
+use std::thread;
 use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, ppoll};
@@ -13,6 +13,7 @@ use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFl
 use rxe_control::{DeviceInfo, Introductions, ShardLease};
 use rxe_core::driving::{Lull, NAP, Rest, Shift, Stance, Steward, TICK, Thrift, Vigil, Watch};
 use rxe_core::shard::{Shard, ShardConfig};
+use rxe_guest::{Thread, above_stdio};
 use rxe_net::{DataPath, Settings};
 use rxe_shm::Neighbours;
 
@@ -26,7 +27,7 @@ use crate::{Error, device, sys};
 /// A running shard. Dropping it stops the thread.
 pub(crate) struct Background {
     driver: Arc<Driver>,
-    thread: Option<JoinHandle<()>>,
+    thread: Option<Thread>,
 }
 
 impl Background {
@@ -40,12 +41,15 @@ impl Background {
         let failed = Error::io("set up a receive socket");
         let socket = Unshared::new(lease.socket.try_clone().map_err(&failed)?);
         let path = DataPath::new(lease.socket, settings).map_err(&failed)?;
-        let kick = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)
-            .map_err(|error| failed(error.into()))?;
-        let timer = TimerFd::new(
-            ClockId::CLOCK_MONOTONIC,
-            TimerFlags::TFD_CLOEXEC | TimerFlags::TFD_NONBLOCK,
-        )
+        let kick =
+            above_stdio(|| EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK))
+                .map_err(|error| failed(error.into()))?;
+        let timer = above_stdio(|| {
+            TimerFd::new(
+                ClockId::CLOCK_MONOTONIC,
+                TimerFlags::TFD_CLOEXEC | TimerFlags::TFD_NONBLOCK,
+            )
+        })
         .map_err(|error| failed(error.into()))?;
         // Rings are only for speed, so a shard that cannot have them does without.
         let (rings, bells) = (sharing.clone())
@@ -81,7 +85,7 @@ impl Background {
         process::registry().drivers.push(Arc::downgrade(&driver));
 
         let shared = Arc::clone(&driver);
-        let thread = rxe_control::spawn_thread("rxe-shard", move || {
+        let thread = rxe_guest::spawn_thread("rxe-shard", move || {
             sys::scheduling::prefer_short_slices();
             let (mut watched, mut ticker) =
                 (Some(Watched { socket, bells }), Ticker { timer, running: false });
@@ -117,7 +121,7 @@ impl Drop for Background {
         self.driver.withdraw();
         self.driver.stopping.store(true, SeqCst);
         self.driver.kick();
-        _ = self.thread.take().map(JoinHandle::join);
+        self.thread.take().into_iter().for_each(Thread::join);
         self.driver.finish(self.driver.lock());
         self.driver.lock().wire.close();
     }

@@ -27,6 +27,7 @@ use rxe_core::driving::{Handover, Pass, Post, Presence, Vigil, Watch};
 use rxe_core::queue::Doorbell;
 use rxe_core::shard::Shard;
 use rxe_core::{Slot, Time};
+use rxe_guest::signals::Calm;
 
 pub(crate) use self::background::Background;
 use self::owned::Owned;
@@ -76,6 +77,7 @@ impl Driver {
         change: impl FnOnce(&mut Shard, &mut Wire) -> R,
     ) -> Result<R, Error> {
         self.birth.check()?;
+        let _calm = Calm::begin();
         let mut owned = self.lock();
         let Owned { shard, wire, .. } = &mut *owned;
         let (result, now) = (change(shard, wire), now());
@@ -135,6 +137,7 @@ impl Driver {
     pub(crate) fn drain(&self) -> Result<(), Error> {
         self.birth.check()?;
         for _ in 0..MAX_READS {
+            let _calm = Calm::begin();
             let (mut owned, now) = (self.lock(), now());
             self.vigil.alert();
             let pass = owned.run(now);
@@ -172,12 +175,23 @@ impl Driver {
     }
 
     pub(crate) fn say_goodbye(&self) {
+        if let Some(owned) = self.lock_patiently() {
+            self.finish(owned);
+        }
+    }
+
+    /// Waits for the batch in hand, and runs none. The caller may be inside an allocator.
+    pub(crate) fn outwait_pass(&self) {
+        if let Some(owned) = self.lock_patiently() {
+            self.leave(owned, Pass::default(), now());
+        }
+    }
+
+    fn lock_patiently(&self) -> Option<MutexGuard<'_, Owned>> {
         self.blocked.fetch_add(1, Relaxed);
         let owned = Self::patiently(|| self.owned.try_lock().ok());
         self.blocked.fetch_sub(1, Relaxed);
-        if let Some(owned) = owned {
-            self.finish(owned);
-        }
+        owned
     }
 
     /// Repeats `attempt` for a while, for a lock that the calling thread itself may be holding.

@@ -112,6 +112,12 @@ impl Owned {
         if self.unpublished == 0 || pass.received && self.unpublished < MAX_PASSES_UNPUBLISHED {
             return;
         }
+        self.show_counters(page);
+    }
+
+    /// Not inlined, so that the copy of the counters is off the stack during a pass.
+    #[inline(never)]
+    fn show_counters(&mut self, page: &StatsWriter) {
         self.unpublished = 0;
         if let Some(counters) = &self.wire.counters(&self.shard) {
             page.publish(counters);

@@ -28,6 +28,7 @@ thread_local! {
     /// Until when the roster has anything on it. Unlike the roster it can be read in a signal
     /// handler, and by threads that never use verbs, with no set-up.
     static ON_DUTY_UNTIL: Cell<Time> = const { Cell::new(Time(0)) };
+    static HAS_ROSTER: Cell<bool> = const { Cell::new(false) };
     static ROSTER: RefCell<Roster> = RefCell::new(Roster::new());
 }
 
@@ -83,6 +84,9 @@ pub(crate) fn waiting_threads() -> usize {
 
 /// Puts a shard on this thread's roster.
 pub(super) fn enlist(driver: &Arc<Driver>, now: Time) {
+    if !rxe_guest::has_room_for_local(&HAS_ROSTER) {
+        return;
+    }
     Roster::with(|Roster { duties, .. }| {
         let listed = duties.iter().position(|duty| duty.driver.as_ptr() == Arc::as_ptr(driver));
         let vacant = || duties.iter().position(|duty| duty.until <= now);

@@ -33,6 +33,7 @@ impl Context {
         self.device.check()?;
         Range::new("the length of device memory", 1, MAX_DEVICE_MEMORY as u32)
             .check(u32::try_from(length).unwrap_or(u32::MAX))?;
+        Error::unless_room(length, "that many bytes")?;
         let take = |used: usize| Some(used + length).filter(|&used| used <= MAX_DEVICE_MEMORY);
         self.device.device_memory.fetch_update(Relaxed, Relaxed, take).map_err(|_| {
             Error::Exhausted { what: "bytes of device memory", limit: MAX_DEVICE_MEMORY }

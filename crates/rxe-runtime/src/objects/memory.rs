@@ -2,25 +2,28 @@
 
 #![allow(unsafe_code)]
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use rxe_control::inventory::Object;
 use rxe_core::memory::{Access, Denied, Grant, Guard, Mapping, Region, Window, WindowKind};
 use rxe_core::work::Sge;
 use rxe_core::{Lkey, Rkey};
+use rxe_guest::Memo;
+use rxe_guest::signals::{self, Calm};
 
 use super::context::Domain;
 use super::device_memory::Block;
 use super::listing::Listing;
 use crate::sys::memory::{self, KernelCopy};
+use crate::unmapping::Watch;
 use crate::words::WordCopy;
 use crate::{Error, Pd};
 
-/// With `RXE_CHECKED_MEMORY=1` every region is reached as on-demand ones are, so that a program
-/// which unmaps registered memory gets errors and not a signal.
-static ALWAYS_GUARDED: LazyLock<bool> = LazyLock::new(|| {
-    std::env::var_os("RXE_CHECKED_MEMORY").is_some_and(|value| value == "1")
-        && memory::on_demand_works()
+/// With `RXE_CHECKED_MEMORY=1` every region is reached as on-demand ones are, which needs no
+/// signal handler.
+static ALWAYS_GUARDED: Memo = Memo::new(|| {
+    let is_wanted = std::env::var_os("RXE_CHECKED_MEMORY").is_some_and(|value| value == "1");
+    (is_wanted && memory::on_demand_works()).into()
 });
 
 /// Memory to register.
@@ -62,14 +65,23 @@ impl Registration {
         if !on_demand && !memory::populate(address..end, writable) {
             return Err(Error::Unmapped { address, length, writable });
         }
-        let guard = (on_demand || *ALWAYS_GUARDED).then_some(&KernelCopy as &dyn Guard);
+        let guard = (on_demand || ALWAYS_GUARDED.holds()).then_some(&KernelCopy as &dyn Guard);
         let guard = if in_words { Some(&WordCopy as &dyn Guard) } else { guard };
+        if guard.is_none() {
+            signals::catch_faults();
+        }
         Ok((Grant { pd: pd.id, start, length: length as u64, access }, Mapping { address, guard }))
+    }
+
+    /// An on-demand region means whatever is mapped at its addresses, and words are ours.
+    fn watch(&self, region: &Arc<Region>, pd: &Domain) -> Option<Watch> {
+        (!self.on_demand && !self.in_words).then(|| Watch::new(region, &pd.context.device))
     }
 }
 
 /// A memory region. Once it has been dropped, the engine does not touch the memory again.
 pub struct Mr {
+    watch: Option<Watch>,
     pd: Arc<Domain>,
     region: Arc<Region>,
     registration: Registration,
@@ -83,18 +95,21 @@ impl Pd {
     ///
     /// # Safety
     ///
-    /// Until the region is dropped the memory must stay mapped, unless it is on demand. The engine
-    /// reads and writes it when posted work says so, and whenever a peer with the rights asks, so
+    /// Until the region is dropped nothing else may be mapped there, unless it is on demand or
+    /// [`unmapped`](crate::unmapped) has been told. The engine reads and writes the memory
+    /// when posted work says so, and whenever a peer with the rights asks, so
     /// no reference to the bytes concerned may exist at such a time.
     pub unsafe fn register(&self, registration: Registration) -> Result<Mr, Error> {
         let device = &self.context().device;
         let (grant, mapping) = registration.check(&self.0)?;
+        let _calm = Calm::begin();
         let mut tables = device.tables()?;
         // SAFETY: the caller promises as much, and dropping the `Mr` empties every table.
         let region = Arc::new(unsafe { Region::new(device.draw_key(&tables)?.0, grant, mapping) });
+        let watch = registration.watch(&region, &self.0);
         device.change_keys(&mut tables, |keys| keys.insert_region(Arc::clone(&region)));
         let listing = Listing::new(device, registration.listed_in(&self.0));
-        Ok(Mr { pd: Arc::clone(&self.0), region, registration, block: None, listing })
+        Ok(Mr { watch, pd: Arc::clone(&self.0), region, registration, block: None, listing })
     }
 
     /// Brings in the pages of some parts of on-demand regions.
@@ -164,7 +179,9 @@ impl Mr {
         }
         // SAFETY: the caller promises as much, and dropping the `Mr` empties every table.
         let region = Arc::new(unsafe { Region::new(self.lkey().0, grant, mapping) });
+        let (_calm, watch) = (Calm::begin(), registration.watch(&region, &pd));
         device.change_keys(&mut *device.tables()?, |keys| keys.insert_region(Arc::clone(&region)));
+        self.watch = watch;
         self.listing.show(registration.listed_in(&pd));
         (self.pd, self.region, self.registration) = (Arc::clone(&pd), region, registration);
         Ok(())
@@ -173,7 +190,7 @@ impl Mr {
 
 impl Drop for Mr {
     fn drop(&mut self) {
-        let device = &self.pd.context.device;
+        let (device, _calm) = (&self.pd.context.device, Calm::begin());
         if let Ok(mut tables) = device.tables() {
             device.change_keys(&mut tables, |keys| keys.remove(self.rkey()));
         }

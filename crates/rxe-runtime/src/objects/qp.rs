@@ -140,6 +140,8 @@ impl Qp {
         queues: (Vec<Arc<CqInner>>, Option<Arc<SrqInner>>),
         config: impl Fn(Arc<dyn Observer>) -> QpConfig,
     ) -> Result<Self, Error> {
+        // A shard's tables may have to double.
+        Error::unless_room(QPS_PER_SHARD * 64, "a queue pair")?;
         for index in (0..MAX_SHARDS).map(|step| (first % MAX_SHARDS + step) % MAX_SHARDS) {
             let (index, driver) = domain.context.device.shard_or_any(index)?;
             let driver = Arc::clone(driver);

@@ -1,5 +1,5 @@
-//! Limits on the objects that cost nothing but memory, so that a leak ends in an error and not in
-//! a failed allocation, which would abort the process.
+//! Limits on the objects that cost nothing but memory, so that a leak ends in an error
+//! before it has taken all of that.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -25,6 +25,7 @@ pub(super) struct Quota(Arc<AtomicUsize>);
 
 impl Quota {
     pub(super) fn take(&self, what: &'static str) -> Result<Permit, Error> {
+        Error::unless_room(0, what)?;
         self.0
             .fetch_update(Relaxed, Relaxed, |taken| (taken < MAX_OBJECTS).then_some(taken + 1))
             .map(|_| Permit(Arc::clone(&self.0)))

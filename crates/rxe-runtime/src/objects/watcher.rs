@@ -1,21 +1,23 @@
 //! What a queue pair tells of itself: its events, its failure, and its line on the statistics page.
 
+use std::fmt::Arguments;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use rxe_control::stats::{QpRecord, StatsWriter};
 use rxe_core::Qpn;
 use rxe_core::event::{Event, Observer};
 use rxe_core::failure::Failure;
+use rxe_core::memory::Denied;
 use rxe_core::qp::{Attributes, QpKind, State};
 
-use crate::lock;
+use crate::{between_forks, lock};
 
-static FAILURE_HOOK: OnceLock<fn(Qpn, &Failure)> = OnceLock::new();
+static FAILURE_HOOK: OnceLock<fn(Qpn, Arguments<'_>)> = OnceLock::new();
 
-/// Has `hook` told whenever a queue pair fails. It runs inside the engine, so it must be brief
-/// and make no verbs call. Only the first hook of a process counts.
-pub fn set_failure_hook(hook: fn(Qpn, &Failure)) {
-    FAILURE_HOOK.get_or_init(|| hook);
+/// Has `hook` told why a queue pair has failed, or has found its memory gone. It runs inside the
+/// engine, so it must be brief and make no verbs call. Only the first hook of a process counts.
+pub fn set_failure_hook(hook: fn(Qpn, Arguments<'_>)) {
+    between_forks(|| FAILURE_HOOK.get_or_init(|| hook));
 }
 
 /// Hears from the engine about one queue pair, and shows it on the statistics page.
@@ -65,12 +67,17 @@ impl Observer for Watcher {
         (self.raise)(event);
     }
 
+    fn missed(&self, why: Denied) {
+        let Some((qpn, ..)) = lock(&self.known).shown else { return };
+        FAILURE_HOOK.get().inspect(|hook| hook(qpn, format_args!("dropped a WRITE: {why}")));
+    }
+
     fn failed(&self, failure: &Failure, state: State) {
         let mut known = lock(&self.known);
         known.failure = Some(*failure);
         let Some((qpn, kind, attributes)) = known.shown else { return };
         drop(known);
         self.show(qpn, kind, Attributes { state, ..attributes });
-        FAILURE_HOOK.get().inspect(|hook| hook(qpn, failure));
+        FAILURE_HOOK.get().inspect(|hook| hook(qpn, format_args!("failed: {failure}")));
     }
 }

@@ -4,27 +4,29 @@
 
 use std::io::IoSliceMut;
 use std::ops::Range;
-use std::sync::LazyLock;
 use std::{fs, io, ptr};
 
 use nix::errno::Errno;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
-use nix::unistd::{Pid, SysconfVar, sysconf};
+use nix::unistd::{SysconfVar, gettid, sysconf};
 use rxe_core::memory::{Fault, Guard};
+use rxe_guest::{Memo, sanitizers};
 
-/// Has the kernel do the copying, so that a bad address is an error and not a signal.
+/// Has the kernel do the copying, so that a bad address is an error and not a signal. It names
+/// the calling thread, because the main one may have exited.
 pub(crate) struct KernelCopy;
 
 impl Guard for KernelCopy {
     fn read(&self, address: usize, into: &mut [u8]) -> Result<(), Fault> {
         let (len, from) = (into.len(), [RemoteIoVec { base: address, len: into.len() }]);
-        let copied = process_vm_readv(Pid::this(), &mut [IoSliceMut::new(into)], &from);
+        let copied = process_vm_readv(gettid(), &mut [IoSliceMut::new(into)], &from);
         if copied == Ok(len) { Ok(()) } else { Err(Fault) }
     }
 
     unsafe fn write(&self, address: usize, from: &[u8]) -> Result<(), Fault> {
         let to = [RemoteIoVec { base: address, len: from.len() }];
-        let copied = process_vm_writev(Pid::this(), &[io::IoSlice::new(from)], &to);
+        let copied = process_vm_writev(gettid(), &[io::IoSlice::new(from)], &to);
+        sanitizers::mark_defined(ptr::without_provenance(address), copied.unwrap_or(0));
         if copied == Ok(from.len()) { Ok(()) } else { Err(Fault) }
     }
 
@@ -50,10 +52,10 @@ impl Guard for KernelCopy {
 
 /// Whether this system lets on-demand regions work. Emulators and some sandboxes do not.
 pub fn on_demand_works() -> bool {
-    static WORKS: LazyLock<bool> = LazyLock::new(|| {
-        KernelCopy.read(ptr::from_ref(&7_u8).expose_provenance(), &mut [0]).is_ok()
+    static WORKS: Memo = Memo::new(|| {
+        KernelCopy.read(ptr::from_ref(&7_u8).expose_provenance(), &mut [0]).is_ok().into()
     });
-    *WORKS
+    WORKS.holds()
 }
 
 /// Whether all of `range` is mapped, and readable or `writable`. If it is, its pages are brought
@@ -61,14 +63,13 @@ pub fn on_demand_works() -> bool {
 pub(crate) fn populate(range: Range<usize>, writable: bool) -> bool {
     // Kernels before 5.14 refuse the advice, and emulators ignore it. Only one that follows it
     // notices that the first page is not there.
-    static ADVICE_WORKS: LazyLock<bool> =
-        LazyLock::new(|| advise(0..1, false) == Err(Errno::ENOMEM));
+    static ADVICE_WORKS: Memo = Memo::new(|| (advise(0..1, false) == Err(Errno::ENOMEM)).into());
     if range.is_empty() {
         true
-    } else if *ADVICE_WORKS {
+    } else if ADVICE_WORKS.holds() {
         advise(range, writable).is_ok()
     } else {
-        fs::read("/proc/self/maps")
+        fs::read("/proc/thread-self/maps")
             .is_ok_and(|maps| covers(&String::from_utf8_lossy(&maps), range, writable))
     }
 }

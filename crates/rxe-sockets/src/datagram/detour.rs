@@ -21,7 +21,9 @@ pub(super) struct Detour {
 
 impl Detour {
     pub fn bind(address: SocketAddr, settings: &Settings) -> Result<Self> {
-        let socket = Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
+        let socket = rxe_guest::above_stdio(|| {
+            Socket::new(Domain::for_address(address), Type::DGRAM, None)
+        })?;
         socket.set_nonblocking(true)?;
         socket.set_reuse_address(settings.reuse)?;
         socket.set_recv_buffer_size(settings.receive_buffer as usize)?;

@@ -1,0 +1,1 @@
+"""The engine as a guest in a program's process."""
