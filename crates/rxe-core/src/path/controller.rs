@@ -145,6 +145,11 @@ impl Controller {
         (self.window, self.cut_at) = (MIN_WINDOW, now);
     }
 
+    /// Seeks the capacity of what has become another path.
+    pub(super) fn start_again(&mut self) {
+        *self = Self { window: self.window, cut_at: self.cut_at, ..Self::default() };
+    }
+
     /// Whether more of the window stands in queues than is of any use. Once a buffer has been seen
     /// to overflow there may be a rival, who gets a share in proportion to its own queue.
     fn is_bloated(&self, rtt: &RoundTrip) -> bool {
@@ -173,7 +178,7 @@ impl Controller {
 }
 
 /// Whether a queue stands on the path that is too long to be noise.
-fn is_full(rtt: &RoundTrip) -> bool {
+pub(super) fn is_full(rtt: &RoundTrip) -> bool {
     rtt.queue() > (rtt.least() / 16).max(Duration::from_micros(500))
 }
 

@@ -12,7 +12,9 @@
 
 mod controller;
 mod cubic;
+mod lane;
 mod pacer;
+mod plateau;
 mod report;
 mod rtt;
 mod table;
@@ -22,7 +24,9 @@ use std::time::Duration;
 
 pub(crate) use controller::Loss;
 use controller::{Controller, MAX_WINDOW};
+use lane::Lane;
 pub(crate) use pacer::{MAX_BURST, Pacer, Rate};
+use plateau::Plateau;
 use report::Meter;
 pub use report::PathReport;
 pub(crate) use rtt::RoundTrip;
@@ -46,8 +50,6 @@ const GAIN: f64 = 1.25;
 /// trip to go by.
 const MIN_STALL: Duration = Duration::from_millis(1);
 const BLIND_STALL: Duration = Duration::from_millis(10);
-/// However many queue pairs are refused for want of receives, they try again no closer than this.
-const RETRY_SPACING: Duration = Duration::from_micros(10);
 
 /// What the first in line may do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,9 +92,11 @@ pub(crate) struct Path {
     line: VecDeque<u16>,
     charged_at: Time,
     heard_at: Time,
-    /// When the newest packet that has been answered was sent.
+    /// When the newest packet that has been answered was sent, and when that answer came.
     answered: Time,
-    next_retry: Time,
+    advanced_at: Time,
+    pub(crate) lane: Lane,
+    plateau: Plateau,
     meter: Meter,
     losses: u64,
 }
@@ -117,7 +121,9 @@ impl Path {
             charged_at: Time::default(),
             heard_at: Time::default(),
             answered: Time::default(),
-            next_retry: Time::default(),
+            advanced_at: Time::default(),
+            lane: Lane::default(),
+            plateau: Plateau::default(),
             meter: Meter::default(),
             losses: 0,
         }
@@ -173,7 +179,8 @@ impl Path {
             false => (Turn::Burst(self.burst()), self.pacer.ready_at()),
             true => {
                 let stall = self.rtt.probe_delay().map_or(BLIND_STALL, |d| d.max(MIN_STALL));
-                (Turn::Scout, self.heard_at.max(self.charged_at) + stall)
+                let free_at = if self.lane.is_crowded(now) { self.lane.free_at() } else { now };
+                (Turn::Scout, free_at.max(self.heard_at.max(self.charged_at) + stall))
             }
         };
         if at <= now { then } else { Turn::Wait(at) }
@@ -223,10 +230,9 @@ impl Path {
         self.answered > sent
     }
 
-    /// When a queue pair that was refused just now may try again, at the earliest.
-    pub(crate) fn book_retry(&mut self, now: Time) -> Time {
-        self.next_retry = self.next_retry.max(now) + RETRY_SPACING;
-        self.next_retry
+    /// If the packets that left before `sent` are still being answered, when the last one was.
+    pub(crate) fn draining_ahead_of(&self, sent: Time) -> Option<Time> {
+        (!self.has_overtaken(sent)).then_some(self.advanced_at)
     }
 
     /// Notes bytes that have left.
@@ -250,7 +256,10 @@ impl Path {
     /// Takes in answers, before their bytes are refunded.
     #[inline]
     pub(crate) fn heard(&mut self, Feedback { delivered, sent }: Feedback, now: Time) {
-        (self.heard_at, self.answered) = (now, self.answered.max(sent));
+        self.lane.heard(now - std::mem::replace(&mut self.heard_at, now));
+        if sent >= self.answered && sent != Time::default() {
+            (self.answered, self.advanced_at) = (sent, now);
+        }
         self.meter.delivered(delivered, now);
         if self.has_ring() {
             return;
@@ -259,6 +268,14 @@ impl Path {
         // A window that is not being filled has not shown that a larger one would be safe.
         if self.in_flight >= self.window() / 2 {
             self.controller.grow(delivered, sent, &self.rtt, now);
+            let standing = self.rtt.standing();
+            // What passes the window can keep a queue level too.
+            if !controller::is_full(&self.rtt) || now - self.lane.free_at() < standing {
+                self.plateau = Plateau::default();
+            } else if self.plateau.is_length(standing, self.window(), now) {
+                self.rtt.lengthen();
+                self.controller.start_again();
+            }
         }
         self.adapt();
     }
@@ -266,6 +283,7 @@ impl Path {
     /// Notes the loss of some `packets`, which one from `sent` has brought to light.
     pub(crate) fn lost(&mut self, packets: u64, loss: Loss, sent: Time, now: Time) {
         self.losses += packets;
+        self.lane.lost(now);
         self.controller.lost(loss, sent, &self.rtt, now);
         self.adapt();
     }

@@ -18,8 +18,7 @@ pub(crate) struct RoundTrip {
     /// A moving mean, which is 0 until there is a sample, and the mean deviation from it.
     smoothed: u64,
     deviation: u64,
-    /// The least ever seen. After a change to a longer route it makes the path seem congested,
-    /// which errs on the side of caution.
+    /// The least seen on the present route.
     least: u64,
     /// The least in this spell of about one round trip, and in the one before.
     recent: [u64; 2],
@@ -60,6 +59,11 @@ impl RoundTrip {
     pub(crate) fn bounded(&mut self, sent: Time, now: Time) {
         let most = if self.least == UNKNOWN { UNKNOWN } else { 2 * self.smoothed };
         self.smooth(elapsed(sent, now).min(most));
+    }
+
+    /// Takes what seemed a queue for the length of a new route.
+    pub(super) fn lengthen(&mut self) {
+        self.least = self.recent[0].min(self.recent[1]);
     }
 
     /// The gains are those of RFC 6298.

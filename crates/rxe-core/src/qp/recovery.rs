@@ -170,6 +170,16 @@ impl Recovery {
         });
     }
 
+    /// Counts the present silence only from the last answer to a packet that left ahead of the one
+    /// from `sent`. Until then there was a queue to explain it.
+    pub(super) fn excuse(&mut self, sent: Time, with: &Attributes, path: &Path) {
+        let Some(Silence { since, .. }) = self.silence else { return };
+        if let Some(time) = path.draining_ahead_of(sent.min(since)).filter(|&time| since < time) {
+            self.silence = None;
+            self.listen(with, path, time);
+        }
+    }
+
     #[inline]
     fn next_check(&self, with: &Attributes, path: &Path, now: Time) -> Time {
         self.timeout(with, path).map_or(Time::NEVER, |all| now + all / CHECKS_PER_TIMEOUT.into())
@@ -181,8 +191,9 @@ impl Recovery {
         let nominal = Duration::from_nanos(4096 << with.timeout).max(MIN_TIMEOUT);
         let stretched = (nominal * (1 << self.timeouts.min(2))).min(MAX_STRETCHED_TIMEOUT);
         let probing = (path.rtt.probe_delay().unwrap_or_default() * 2).min(nominal * LEEWAY);
+        let travel = (path.rtt.least() * LEEWAY).max(path.rtt.smoothed() * 2);
         (with.timeout != 0).then(|| match path.reach() {
-            Reach::Wire => nominal.max(stretched).max(probing).max(path.rtt.least() * LEEWAY),
+            Reach::Wire => nominal.max(stretched).max(probing).max(travel),
             Reach::Ring { .. } => nominal.max(stretched),
             Reach::Gone => nominal.min(MOURNING),
         })

@@ -46,6 +46,9 @@ struct Mood {
     probe: bool,
     /// Its packets have been written off, and it sends no more until it hears from the peer.
     stalled: bool,
+    /// Later packets of its neighbours were answered, and its own not. If the peer answers it after
+    /// all, they were lost on the path, which no NAK shows at the end of a burst.
+    overtaken: bool,
     /// The packet that it last went back to. One NAK for it is all that a responder owes.
     went_back_to: Option<u64>,
     pending: Pending,
@@ -284,7 +287,7 @@ impl Requester {
         // The wait may have begun already.
         let Some(path) = self.path().filter(|_| !self.window.is_due(seq)) else { return Ok(()) };
         self.go_back(seq, qp, env);
-        let until = env.paths[path].book_retry(env.now).max(env.now + timer.wait());
+        let until = env.paths[path].lane.book(env.now).max(env.now + timer.wait());
         self.recovery.refused(until, &qp.attributes)
     }
 
@@ -311,15 +314,21 @@ impl Requester {
         let news = window.news(path.rtt.least(), now);
         match news.timed {
             Some(sent) if !news.doubtful => path.rtt.measured(sent, now),
-            Some(sent) if recovery.has_asked_again() => path.rtt.bounded(sent, now),
+            // The first copy was lost, not slow, if a later packet has overtaken it.
+            Some(sent) if recovery.has_asked_again() => {
+                path.rtt.bounded(if path.has_overtaken(sent) { news.sent } else { sent }, now)
+            }
             _ => {}
         }
         let cost = mood.pending.packet_cost().max(PACKET_OVERHEAD);
         let lost = u32::try_from(news.lost).map_or(u32::MAX, |lost| lost.saturating_mul(cost));
         let delivered = seat.charged().saturating_sub(window.charge()).saturating_sub(lost);
         path.heard(Feedback { delivered, sent: news.sent }, now);
+        let overtaken = std::mem::take(&mut mood.overtaken);
         if news.lost > 0 {
             path.lost(news.lost, Loss::Bytes(lost), news.sent, now);
+        } else if overtaken && news.progressed {
+            path.lost(1, Loss::Bytes(cost), seat.charged_at(), now);
         }
         seat.settle(window.charge(), path, now);
 
@@ -361,7 +370,9 @@ impl Requester {
         self.digest(qp, env);
         let Some(id) = self.path() else { return Ok(()) };
         if self.window.is_awaiting() {
-            self.recovery.listen(&qp.attributes, &env.paths[id], env.now);
+            let path = &env.paths[id];
+            self.recovery.listen(&qp.attributes, path, env.now);
+            self.recovery.excuse(self.window.sent_at(self.window.unacked()), &qp.attributes, path);
         }
         if self.completer.deadline() <= env.now {
             self.start_over(qp, env);
@@ -376,13 +387,18 @@ impl Requester {
                 Alarm::Timeout(since) => {
                     env.counters.count(Counter::Timeouts);
                     since.inspect(|&since| path.timed_out(since, env.now));
+                    let retry_at = path.lane.book(now);
                     self.start_over(qp, env);
+                    if retry_at > now {
+                        self.recovery.pause_until(retry_at);
+                    }
                 }
                 _ if !self.window.is_awaiting() => {}
                 Alarm::Probe => {
                     env.counters.count(Counter::Probes);
                     self.mood.probe = true;
                     if self.seat.as_ref().is_some_and(|seat| seat.is_overtaken(path)) {
+                        self.mood.overtaken = true;
                         self.stand_aside(env);
                     }
                 }

@@ -14,6 +14,14 @@ pub(super) enum Allowance {
     Lone,
 }
 
+/// How far the lone packet of one wait has got.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Scout {
+    Ready,
+    Booked,
+    Spent,
+}
+
 pub(super) struct Seat {
     pub(super) path: PathId,
     index: u16,
@@ -21,7 +29,7 @@ pub(super) struct Seat {
     /// A queue pair that only waits in line would never find out that its peer is gone. So after
     /// as long as its timeout it sends a lone packet, once for each wait.
     scout_at: Time,
-    has_scouted: bool,
+    scout: Scout,
     /// Its part of what is in flight on the path, and when it last added to that.
     charged: u32,
     charged_at: Time,
@@ -30,7 +38,7 @@ pub(super) struct Seat {
 impl Seat {
     pub(super) fn new(path: PathId, index: u16) -> Self {
         let (scout_at, charged_at) = (Time::NEVER, Time::default());
-        Self { path, index, in_line: false, scout_at, has_scouted: false, charged: 0, charged_at }
+        Self { path, index, in_line: false, scout_at, scout: Scout::Ready, charged: 0, charged_at }
     }
 
     /// Takes a turn if one is to be had, and otherwise waits in line. A requester that is `awaiting`
@@ -47,27 +55,44 @@ impl Seat {
         match first.then(|| path.turn(now)) {
             Some(Turn::Burst(bytes)) => {
                 self.leave(path);
-                self.has_scouted = false;
+                self.scout = Scout::Ready;
                 Some(Allowance::Burst(bytes))
             }
             Some(Turn::Scout) => {
                 self.leave(path);
+                if !awaiting && path.lane.is_crowded(now) {
+                    path.lane.book(now);
+                }
                 (!awaiting).then_some(Allowance::Lone)
             }
-            _ if !awaiting && self.scout_at <= now => {
-                (self.scout_at, self.has_scouted) = (Time::NEVER, true);
-                Some(Allowance::Lone)
+            _ if awaiting => {
+                self.join(path);
+                self.scout_at = Time::NEVER;
+                None
             }
             _ => {
                 self.join(path);
-                if awaiting {
-                    self.scout_at = Time::NEVER;
-                } else if self.scout_at == Time::NEVER && !self.has_scouted {
-                    self.scout_at = patience(path).map_or(Time::NEVER, |patience| now + patience);
-                }
-                None
+                self.scouts(patience(path), path, now).then_some(Allowance::Lone)
             }
         }
+    }
+
+    /// Whether a requester that only waits in line sends its lone packet now.
+    fn scouts(&mut self, patience: Option<Duration>, path: &mut Path, now: Time) -> bool {
+        let Some(patience) = patience.filter(|_| self.scout != Scout::Spent) else { return false };
+        if self.scout_at == Time::NEVER {
+            (self.scout, self.scout_at) = (Scout::Ready, now + patience);
+        } else if self.scout == Scout::Ready && self.scout_at <= now {
+            (self.scout, self.scout_at) = match path.lane.book_within(patience, now) {
+                Some(at) => (Scout::Booked, at),
+                None => (Scout::Spent, Time::NEVER),
+            };
+        }
+        let due = self.scout_at <= now;
+        if due {
+            (self.scout, self.scout_at) = (Scout::Spent, Time::NEVER);
+        }
+        due
     }
 
     #[inline]
@@ -94,6 +119,11 @@ impl Seat {
     #[inline]
     pub(super) fn charged(&self) -> u32 {
         self.charged
+    }
+
+    #[inline]
+    pub(super) fn charged_at(&self) -> Time {
+        self.charged_at
     }
 
     /// Makes the path count `charge` bytes for this requester.

@@ -87,6 +87,47 @@ fn queue_pairs_whose_peers_are_gone_fail_on_time_in_the_line_of_a_slow_path() {
 }
 
 #[test]
+fn hundreds_of_queue_pairs_share_a_slow_path_and_none_fails() {
+    const LEN: usize = 16 << 10;
+    for (count, bits_per_second, buffer) in
+        [(60, 10e6, 16 << 10), (300, 10e6, 16 << 10), (100, 2e6, 100 << 10), (600, 100e6, 32 << 10)]
+    {
+        let mut world = World::new(2, Family::V4, 0);
+        let slow = Bottleneck::new(world.hosts[1].address, bits_per_second, buffer);
+        world.network.bottleneck = Some(slow);
+        let (spec, with) =
+            (Spec { memory: LEN, ..MESSAGE }, Attributes { timeout: 14, ..attributes() });
+        let pairs: Vec<_> =
+            (0..count).map(|_| world.connection([0, 1], spec.clone(), with)).collect();
+        for (from, to) in &pairs {
+            (0..2).for_each(|id| from.post(id, write(to.memory.remote(0)), LEN));
+        }
+        let (start, bits) = (world.now(), (count * 2 * LEN * 8) as f64);
+        world.run_for(Duration::from_secs_f64(bits / bits_per_second / 2.0));
+        let counts =
+            |world: &World| [Counter::Resends, Counter::PacketsSent].map(|c| world.count(0, c));
+        let half_way = counts(&world);
+        for (from, _) in &pairs {
+            world.run_until(|_| from.qp.outstanding_sends() == 0);
+            assert_eq!(from.sent(), all(2, Success), "{count}");
+        }
+        let used = bits / (world.now() - start).as_secs_f64() / bits_per_second;
+        let [resent, sent] = [0, 1].map(|index| counts(&world)[index] - half_way[index]);
+        assert!(used > 0.7 && resent * 4 < sent, "{count}: {used} used, {resent} of {sent} resent");
+    }
+}
+
+#[test]
+fn queue_pairs_fail_on_time_when_the_host_at_the_end_of_a_long_path_is_gone() {
+    let (mut world, a, b) = World::pair(Spec::RC, attributes());
+    world.network.delay = Duration::from_millis(2);
+    latency(&mut world, &a, &b);
+    let orphans = orphans(&mut world, 500);
+    world.run_for(ALL_TRIES + ALL_TRIES / 8);
+    assert!(orphans.iter().all(|end| end.sent() == all(1, RetryExceeded)));
+}
+
+#[test]
 fn a_queue_pair_that_gets_no_answer_leaves_the_window_of_its_neighbours_alone() {
     let (mut world, a, b) = World::pair(BULKY, attributes());
     a.post(0, write(b.memory.remote(0)), MEGABYTE);

@@ -117,3 +117,29 @@ fn a_lone_read_of_any_length_takes_one_responder_resource_and_few_round_trips() 
         assert!(took < 7 * MS, "{peer:?} at {max_reads}: {took:?}");
     }
 }
+
+#[test]
+fn a_path_that_is_longer_than_the_timeout_is_learned() {
+    for verb in VERBS {
+        let mut world = path(Breed::Rxe, 400 * MS, 20e6, 4 << 20);
+        let stream = Stream::start(&mut world, verb);
+        stream.run(&mut world, 4 * SECOND);
+        let timeouts = |world: &World| [0, 1].map(|host| world.count(host, Counter::Timeouts));
+        let before = timeouts(&world);
+        let figures = stream.run(&mut world, 4 * SECOND);
+        assert!(figures.bits_per_second > 0.8 * 20e6 * PAYLOAD, "{verb:?}: {figures:?}");
+        assert_eq!(timeouts(&world), before);
+    }
+}
+
+#[test]
+fn a_longer_route_is_not_taken_for_a_queue_for_ever() {
+    let mut world = path(Breed::Rxe, MS / 10, 50e6, 256 << 10);
+    world.network.faults.loss = 0.002;
+    let stream = Stream::start(&mut world, Verb::Write);
+    stream.run(&mut world, SECOND);
+    world.network.delay = 40 * MS;
+    stream.run(&mut world, 8 * SECOND);
+    let figures = stream.run(&mut world, 2 * SECOND);
+    assert!(figures.bits_per_second > 0.8 * 50e6 * PAYLOAD, "{figures:?}");
+}
