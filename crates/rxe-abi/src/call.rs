@@ -7,10 +7,12 @@ use std::os::fd::RawFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
+use rxe_check::{Call, checker};
 use rxe_guest::sanitizers::{self, DEVICE, Unobserved};
 use rxe_guest::signals::Calm;
 use rxe_runtime::Uncancellable;
 
+use crate::checking;
 use crate::error::{Error, Result};
 use crate::explain::explain;
 
@@ -58,6 +60,8 @@ pub fn briskly<T>(name: &str, body: impl FnOnce() -> Result<T>) -> std::result::
 #[inline]
 fn barrier<T>(name: &str, body: impl FnOnce() -> Result<T>) -> std::result::Result<T, c_int> {
     let _unobserved = Unobserved::begin();
+    let call = Call::begin(name);
+    let body = || checking::admit(&call).and_then(|()| body().inspect_err(checking::refused));
     match catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(value)) => Ok(value),
         Ok(Err(error)) => Err(fail(name, error)),
@@ -111,6 +115,7 @@ pub fn read_until(
         if unsafe { read(descriptor, &raw mut token, size_of::<u64>()) } < 0 {
             return -1;
         }
+        Call::go_on();
         match claim() {
             Ok(true) => return 0,
             Ok(false) => {}
@@ -130,15 +135,23 @@ pub fn until(
 ) -> std::result::Result<(), c_int> {
     const TURN: Duration = Duration::from_millis(20);
     const TURNS_TO_EXPLAIN: u64 = 500;
+    const SECONDS_TO_REPORT: u64 = 3;
     let mut turns = 0;
     while !run(name, || attempt(TURN))? {
         turns += 1;
+        if turns == SECONDS_TO_REPORT * 1000 / TURN.as_millis() as u64 {
+            let _guard = Uncancellable::begin();
+            if checker().is_some_and(|checker| checker.stuck(name, SECONDS_TO_REPORT)) {
+                return Err(fail(name, Error::quiet(libc::EBUSY)));
+            }
+        }
         if turns % TURNS_TO_EXPLAIN == 0 {
             let _guard = Uncancellable::begin();
             explain(format_args!("{name} waits for its events' acknowledgement"));
         }
         // SAFETY: nothing on the way has a destructor.
         unsafe { pthread_testcancel() };
+        Call::go_on();
     }
     Ok(())
 }

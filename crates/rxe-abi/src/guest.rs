@@ -59,6 +59,7 @@ extern "C" fn on_load() {
 /// Valgrind takes a thread that is still running for a leak, and the program cannot close the
 /// contexts that keep ours going. Elsewhere that is no reason to pull them from under its threads.
 extern "C" fn on_unload() {
+    _ = std::panic::catch_unwind(rxe_check::exit);
     if sanitizers::is_under_valgrind() {
         _ = std::panic::catch_unwind(crate::cm::Shared::close_all);
     }

@@ -11,10 +11,11 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
+use crate::checking::objects;
 use crate::error::{Error, Result, required};
 
 /// An object that C code can hold.
-pub trait Object {
+pub trait Object: 'static {
     /// What error messages call it.
     const NAME: &str;
     /// Where in the object the program's pointer points.
@@ -44,7 +45,9 @@ impl<T: Object> Handle<T> {
 
     /// Gives the program a reference, which [`Handle::destroy`] or [`Handle::release`] ends.
     pub fn own(object: Arc<T>) -> Self {
-        Self(Arc::into_raw(object).cast::<u8>().wrapping_add(T::OFFSET), PhantomData)
+        let handle = Self(Arc::into_raw(object).cast::<u8>().wrapping_add(T::OFFSET), PhantomData);
+        objects::born::<T>(handle.address());
+        handle
     }
 
     /// A pointer for a field of a C structure. Whoever stores it must keep `object` alive.
@@ -56,13 +59,14 @@ impl<T: Object> Handle<T> {
     #[inline]
     pub fn optional(&self) -> Option<&T> {
         // SAFETY: a handle that is not null points into a live object.
-        (!self.0.is_null()).then(|| unsafe { &*self.object() })
+        (!self.0.is_null() && !objects::is_dead(self.0.addr())).then(|| unsafe { &*self.object() })
     }
 
     /// The object, for the length of a call.
     #[inline]
     pub fn get(&self) -> Result<&T> {
-        self.optional().ok_or_else(|| Error::invalid(format!("the {} is null", T::NAME)))
+        let why = || if self.is_null() { "is null" } else { "has been destroyed" };
+        self.optional().ok_or_else(|| Error::invalid(format!("the {} {}", T::NAME, why())))
     }
 
     /// The object, for a call that would name it to the kernel.
@@ -92,7 +96,9 @@ impl<T: Object> Handle<T> {
     pub fn release(self) -> Result<Arc<T>> {
         self.get()?;
         // SAFETY: this takes back the reference that `own` gave out; the program is done with it.
-        Ok(unsafe { Arc::from_raw(self.object()) })
+        let object = unsafe { Arc::from_raw(self.object()) };
+        objects::died(self.address(), &object);
+        Ok(object)
     }
 
     /// Destroys the object, or fails with `EBUSY` while another depends on it.

@@ -7,6 +7,7 @@
 //! - [`sys`] declares the C structures and constants, and checks them against the C headers.
 //! - [`handle`] turns the pointers that C holds into references.
 //! - [`call`] runs each entry point's body behind a panic barrier and sets `errno`.
+//! - [`checking`] has the hooks of `rxe run --check` and the other test options.
 //! - [`waiting`] has a thread that sleeps run the protocol, in our calls or in `poll` and `epoll`.
 //! - [`view`] and [`netlink`] answer `rxe-preload` for tools that look at a device without verbs.
 
@@ -18,6 +19,7 @@
 mod declare;
 
 mod call;
+mod checking;
 mod cm;
 mod error;
 mod explain;

@@ -6,6 +6,7 @@ mod operate;
 mod perf;
 mod private;
 mod run;
+mod testing;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -17,6 +18,7 @@ Examples:
   rxe perf                                    Check and measure RDMA on this machine
   rxe run -- ibv_devinfo                      Run a stock program on a loopback device
   rxe run --netdev eth0 -- rping -s           ...or on a real interface
+  rxe run --check -- ./program                Find the mistakes that an adapter would not forgive
   rxe status --watch                          See queue pairs, rates and errors
   rxe doctor 192.0.2.1                        Find out why a peer does not answer
 
@@ -36,7 +38,8 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Perf(perf::Args),
-    Run(run::Args),
+    Run(Box<run::Args>),
+    Fail(testing::fail::Args),
     Env(run::env::Args),
     #[command(flatten)]
     Operate(operate::Command),
@@ -48,6 +51,7 @@ fn main() -> ExitCode {
     match Cli::parse().command {
         Command::Perf(args) => args.run(),
         Command::Run(args) => run::run(&args),
+        Command::Fail(args) => args.run(),
         Command::Env(args) => run::env::run(&args),
         Command::Operate(command) => command.run(),
         Command::Manual(command) => command.run(Cli::command()),

@@ -40,8 +40,11 @@ pub trait Observer: Send + Sync {
     /// the middle of a message, or its completion queue had no room.
     fn abandoned(&self, _id: u64) {}
 
-    /// An unreliable WRITE has been dropped, because its memory is no longer there.
+    /// An unreliable WRITE has been dropped, because it was denied its memory.
     fn missed(&self, _why: Denied) {}
+
+    /// A message has found no receive posted.
+    fn starved(&self) {}
 
     /// The queue pair has entered an error state. This comes before the completions.
     fn failed(&self, _failure: &Failure, _state: State) {}

@@ -72,6 +72,9 @@ pub enum Failure {
     /// A completion could not be reported.
     #[error(transparent)]
     Overflow(#[from] Overflow),
+    /// A test asked for it.
+    #[error("`rxe fail` asked for it")]
+    Ordered,
 }
 
 impl Failure {
@@ -94,7 +97,7 @@ impl Failure {
             Self::Refused(Refusal::ReceiveBuffer(_)) => Status::LocalProtection,
             Self::Refused(Refusal::Invalidate(_)) => Status::WindowBind,
             Self::Refused(_) => Status::RemoteInvalidRequest,
-            Self::Overflow(_) => Status::Flushed,
+            Self::Overflow(_) | Self::Ordered => Status::Flushed,
         }
     }
 }

@@ -10,7 +10,7 @@ use rxe_core::link::{Batch, Flow, Link, Run, SendError};
 
 use crate::fault::Injector;
 use crate::sender::Sender;
-use crate::{Receiver, Settings};
+use crate::{Faults, Receiver, Settings};
 
 /// How soon an injector that could not pass its packets on tries again.
 const INJECTOR_RETRY: Duration = Duration::from_micros(100);
@@ -40,6 +40,14 @@ impl DataPath {
         })
     }
 
+    /// Changes the faults, if some are given. While the port `is_down`, nothing passes either way.
+    pub fn disturb(&mut self, faults: Option<Faults>, is_down: bool) {
+        if faults.is_some() || is_down || self.outlet.injector.is_some() {
+            let harmless = || Box::new(Injector::new(Faults::default()));
+            self.outlet.injector.get_or_insert_with(harmless).change(faults, is_down);
+        }
+    }
+
     /// Takes packets to send. They may wait there until [`DataPath::flush`].
     #[inline]
     pub fn link(&mut self) -> &mut Outlet {
@@ -50,6 +58,9 @@ impl DataPath {
     #[inline]
     pub fn receive(&mut self, mut handle: impl FnMut(Batch<'_>)) -> usize {
         self.receiver.receive(|batch| {
+            if self.outlet.injector.as_ref().is_some_and(|injector| injector.is_down()) {
+                return;
+            }
             if let Some(tap) = self.outlet.sender.tap() {
                 tap.record_received(&batch);
             }

@@ -162,6 +162,7 @@ impl Device {
                 shard.set_xrc_queue(number, Some(queue.clone()));
             }
         })?;
+        crate::orders::apply(driver);
         // The news may have come while the shard was not listed yet.
         self.check().inspect_err(|_| driver.lose())?;
         Ok(driver)
@@ -226,7 +227,7 @@ impl Device {
         self.check()
     }
 
-    fn tell_contexts(&self, tell: impl Fn(&Listeners)) {
+    pub(crate) fn tell_contexts(&self, tell: impl Fn(&Listeners)) {
         lock(&self.contexts).iter().filter_map(Weak::upgrade).for_each(|context| tell(&context));
     }
 

@@ -108,6 +108,7 @@ impl Engine {
         if let Some(device) = self.device(id) {
             return Context::new(device);
         }
+        crate::orders::listen()?;
         let describe =
             || self.devices()?.into_iter().find(|info| info.id == id).ok_or(Error::DeviceLost);
         let info = describe()?;
@@ -134,7 +135,7 @@ impl Engine {
         self.inventory.get_or_init(|| self.client.open_inventory().map(Arc::new)).clone()
     }
 
-    fn open_devices(&self) -> Vec<Arc<Device>> {
+    pub(crate) fn open_devices(&self) -> Vec<Arc<Device>> {
         lock(&self.devices).iter().filter_map(Weak::upgrade).collect()
     }
 

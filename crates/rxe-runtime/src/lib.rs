@@ -17,6 +17,7 @@ mod engine;
 mod error;
 mod events;
 mod objects;
+mod orders;
 mod process;
 mod sys;
 mod unmapping;

@@ -2,6 +2,7 @@
 
 use std::ffi::c_int;
 
+use rxe_check::Limit;
 use rxe_core::cm::{DATAGRAM_QKEY, Offer, RejectReason, Transport};
 use rxe_core::limits::READ_DEPTH;
 use rxe_core::qp::{QpKind, State};
@@ -11,7 +12,7 @@ use super::sys::*;
 use crate::error::{Error, Result, required};
 use crate::handle::{Handle, Out, array, field};
 use crate::sys::*;
-use crate::{call, verbs};
+use crate::{call, checking, verbs};
 
 /// What a program that gives no parameters asks for.
 const DEFAULTS: rdma_conn_param = rdma_conn_param {
@@ -43,9 +44,11 @@ impl Id {
         let param = param.unwrap_or(&DEFAULTS);
         // The largest depth is as deep as the device goes, or as the peer has asked for.
         let asked = self.inner.terms()?.map(|terms| terms.peer);
-        let depth = |given, asked: Option<u8>| match given {
-            RDMA_MAX_RESP_RES => asked.unwrap_or(u8::MAX).min(READ_DEPTH.max as u8),
-            given => given,
+        let depth = |limit, given, asked: Option<u8>| match given {
+            RDMA_MAX_RESP_RES => Ok(asked
+                .unwrap_or(u8::MAX)
+                .min(checking::limits::lowered(limit, READ_DEPTH.max as u8))),
+            given => checking::limits::size(limit, "a depth in conn_param", given).map(|()| given),
         };
         Ok(Offer {
             transport: match self.kind()? {
@@ -57,13 +60,15 @@ impl Id {
             qpn: qp.as_ref().map_or(param.qp_num.into(), |qp| qp.inner.qpn()),
             qkey: DATAGRAM_QKEY,
             responder_resources: depth(
+                Limit::PeerReads,
                 param.responder_resources,
                 asked.as_ref().map(|peer| peer.initiator_depth),
-            ),
+            )?,
             initiator_depth: depth(
+                Limit::Reads,
                 param.initiator_depth,
                 asked.map(|peer| peer.responder_resources),
-            ),
+            )?,
             flow_control: param.flow_control != 0,
             retry_count: param.retry_count,
             rnr_retry_count: param.rnr_retry_count,
@@ -171,6 +176,7 @@ unsafe extern "C" fn rdma_init_qp_attr(
         let qp_state = unsafe { (*attr).qp_state };
         let state = State::from_code(qp_state).ok_or_else(|| Error::invalid("no such state"))?;
         let (device, to) = (id.device()?, id.inner.changes(id.kind()?, state)?);
+        checking::limits::note_suggested_mtu();
         let filled = ibv_qp_attr {
             qp_state,
             port_num: 1,

@@ -133,7 +133,10 @@ impl Id {
             outcome.map(|()| true)
         };
         match waits {
-            Ok(true) => call::wait(name, || channel()?.descriptor(), claim),
+            Ok(true) => {
+                rxe_check::Call::go_on();
+                call::wait(name, || channel()?.descriptor(), claim)
+            }
             Ok(false) => 0,
             Err(_) => -1,
         }

@@ -11,6 +11,7 @@ use rxe_runtime::{Destination, Permit};
 use super::query::{check_port, port_info};
 use super::{Context, Pd};
 use crate::call;
+use crate::checking;
 use crate::error::{Error, Result, required};
 use crate::handle::{Handle, Out, Visible, fresh_number, object};
 use crate::sys::*;
@@ -41,6 +42,7 @@ pub(super) fn route(context: &Context, address: &ibv_ah_attr) -> Result<Route> {
 fn create(pd: Handle<Pd>, address: &ibv_ah_attr) -> Result<Handle<Ah>> {
     let (context, number) = (&pd.get()?.context, fresh_number());
     let c = Visible::new(ibv_ah { context: Handle::to(context), pd, handle: number });
+    checking::limits::one_more::<Ah>(rxe_check::Limit::Ahs)?;
     let _permit = context.inner.permit_address_handle()?;
     Ok(Handle::new(Ah { c, route: route(context, address)?, pd: pd.share()?, number, _permit }))
 }

@@ -6,6 +6,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use rxe_core::limits;
 use rxe_core::work::{Buffers, SendFlags, SendRequest, Sge, Target, Work};
 
+use super::Qp;
+use crate::checking;
 use crate::error::{Error, Result};
 
 /// The vectors keep their room, so a steady stream of batches allocates nothing.
@@ -80,15 +82,22 @@ impl Batch {
     /// # Safety
     ///
     /// The registered buffers are the device's until their requests complete.
-    pub unsafe fn post(&mut self, qp: &rxe_runtime::Qp) -> Result {
+    pub unsafe fn post(&mut self, qp: &Qp) -> Result {
         self.error.take().map_or(Ok(()), Err)?;
-        let mut posting = qp.posting()?;
+        let mut posting = qp.inner.posting()?;
         self.each(|request, buffers| Ok(posting.check(request, buffers)?))?;
+        let listed = self.requests.iter().map(|(request, data)| match data {
+            Data::Registered(part) => (request, &self.sges[part.clone()]),
+            Data::Inline(_) => (request, &[][..]),
+        });
+        checking::work::admit_batch(qp, listed)?;
         if self.requests.len() > posting.room() as usize {
             return Err(Error::quiet(libc::ENOMEM));
         }
         // SAFETY: the caller's promise.
-        self.each(|request, buffers| Ok(unsafe { posting.push(request, buffers) }?))
+        self.each(|request, buffers| unsafe {
+            checking::work::push(qp, &mut posting, request, buffers)
+        })
     }
 
     #[inline]

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use super::device::{self, Device};
 use super::{cq, cq_ex, dm, mr, mw, pd, post, qp, query, srq, xrcd};
 use crate::call;
+use crate::checking;
 use crate::error::{Error, Result};
 use crate::handle::{Handle, Object, Visible};
 use crate::sys::*;
@@ -32,7 +33,8 @@ impl Context {
             // There is no command descriptor, but programs duplicate this one to try an import.
             cmd_fd: async_fd,
             async_fd,
-            num_comp_vectors: super::cq::VECTORS as c_int,
+            num_comp_vectors: checking::limits::lowered(rxe_check::Limit::Vectors, cq::VECTORS)
+                as c_int,
             // All ones says that the extended operations are there.
             abi_compat: usize::MAX,
             ..Default::default()

@@ -3,6 +3,7 @@
 use std::ffi::{c_int, c_void};
 use std::sync::Arc;
 
+use rxe_check::Limit;
 use rxe_core::Time;
 use rxe_core::completion::{Completion, Notice};
 use rxe_core::limits::{CQ_ENTRIES, Range};
@@ -13,6 +14,7 @@ use super::critical::Critical;
 use super::events::Watched;
 use super::{CompChannel, Context, cq_ex};
 use crate::call;
+use crate::checking;
 use crate::error::{Error, Result};
 use crate::handle::{Handle, Visible, field, fresh_number, object};
 use crate::sys::*;
@@ -39,11 +41,15 @@ impl Drop for Cq {
 }
 
 /// Adapters round a queue's size up like this, and some programs count on the slack.
-pub(super) fn round_up(entries: u32, allowed: Range) -> u32 {
-    match allowed.check(entries) {
-        Ok(_) => ((entries + 1).next_power_of_two() - 1).min(allowed.max),
-        Err(_) => entries,
-    }
+pub(super) fn round_up(entries: u32, allowed: Range, limit: Limit) -> Result<u32> {
+    checking::limits::size(limit, "the queue's size", entries)?;
+    Ok(match allowed.check(entries) {
+        Ok(_) if !checking::work::sizes_are_exact() => checking::limits::lowered(
+            limit,
+            ((entries + 1).next_power_of_two() - 1).min(allowed.max),
+        ),
+        _ => entries,
+    })
 }
 
 pub(super) fn create(context: Handle<Context>, wanted: &ibv_cq_init_attr_ex) -> Result<Handle<Cq>> {
@@ -52,9 +58,12 @@ pub(super) fn create(context: Handle<Context>, wanted: &ibv_cq_init_attr_ex) -> 
     if comp_vector >= VECTORS {
         return Err(Error::invalid(format!("the completion vector must be below {VECTORS}")));
     }
+    checking::limits::size(Limit::Vectors, "comp_vector + 1", comp_vector + 1)?;
+    checking::limits::one_more::<Cq>(Limit::Cqs)?;
+    let capacity = round_up(cqe, CQ_ENTRIES, Limit::CqEntries)?;
     let inner = Watched::new(|token| {
         let channel = channel.optional().map(|channel| &channel.inner);
-        opened.inner.create_cq(CqSpec { capacity: round_up(cqe, CQ_ENTRIES), channel, token })
+        opened.inner.create_cq(CqSpec { capacity, channel, token })
     })?;
     let (cqe, handle) = (inner.capacity() as c_int, fresh_number());
     channel.optional().inspect(|channel| channel.count_queues(1));
@@ -74,6 +83,7 @@ pub(super) fn create(context: Handle<Context>, wanted: &ibv_cq_init_attr_ex) -> 
         number: handle,
     });
     cq.get()?.inner.announce(cq);
+    checking::work::cq_sized(cq.get()?);
     Ok(cq)
 }
 
@@ -94,7 +104,8 @@ pub extern "C" fn ibv_create_cq(
 extern "C" fn ibv_resize_cq(cq: Handle<Cq>, entries: u32) -> c_int {
     call::errno("ibv_resize_cq", || {
         let cq = cq.named()?;
-        cq.inner.resize(round_up(entries, CQ_ENTRIES))?;
+        cq.inner.resize(round_up(entries, CQ_ENTRIES, Limit::CqEntries)?)?;
+        checking::work::cq_sized(cq);
         field!(cq.c => cqe = cq.inner.capacity() as c_int);
         Ok(())
     })
@@ -144,6 +155,7 @@ pub unsafe extern "C" fn poll_cq(cq: Handle<Cq>, room: c_int, mut out: *mut ibv_
         let cq = cq.get()?;
         // SAFETY: the array has `room` entries, and no more are taken.
         let count = cq.inner.poll(room as usize, |completion| unsafe {
+            checking::work::polled(cq, &completion);
             out.write(translate(&completion));
             out = out.add(1);
         })?;

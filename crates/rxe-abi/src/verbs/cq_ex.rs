@@ -6,6 +6,7 @@ use rxe_core::Time;
 
 use super::{Context, Cq, cq, wall_clock};
 use crate::call;
+use crate::checking;
 use crate::error::{Result, offered, required};
 use crate::handle::{Handle, field};
 use crate::sys::*;
@@ -68,6 +69,7 @@ pub(super) fn operations() -> ibv_cq_ex {
 #[inline]
 unsafe fn advance(cq: &Cq) -> Result<c_int> {
     let count = cq.inner.poll(1, |completion| {
+        checking::work::polled(cq, &completion);
         let wc = cq::translate(&completion);
         call::taken();
         field!(cq.c => wr_id = wc.wr_id);

@@ -74,9 +74,11 @@ pub fn devices(engine: &Engine) -> Result<Vec<DeviceInfo>> {
 #[unsafe(no_mangle)]
 pub extern "C" fn ibv_get_device_list(count: Out<c_int>) -> *mut Handle<Device> {
     // As on a machine with no adapter, the list is empty and not an error.
-    let infos = call::null("ibv_get_device_list", || devices(&*engine()?));
-    count.map(|count| count.write(infos.len() as c_int));
-    call::null("ibv_get_device_list", || null_terminated(infos.iter().map(Device::of).collect()))
+    call::null("ibv_get_device_list", || {
+        let infos = call::null("ibv_get_device_list", || devices(&*engine()?));
+        count.map(|count| count.write(infos.len() as c_int));
+        null_terminated(infos.iter().map(Device::of).collect())
+    })
 }
 
 #[unsafe(no_mangle)]

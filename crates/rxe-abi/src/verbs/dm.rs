@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::{Context, Mr, Pd, mr};
 use crate::call;
+use crate::checking;
 use crate::error::{Error, offered, required};
 use crate::handle::{self, Handle, Visible, object};
 use crate::sys::*;
@@ -25,6 +26,11 @@ pub extern "C" fn alloc_dm(
     call::null("ibv_alloc_dm", || {
         let attributes = required(attributes, "attr")?;
         offered(attributes.comp_mask, 0_u32)?;
+        checking::limits::size(
+            rxe_check::Limit::DeviceMemory,
+            "the length",
+            attributes.length as u64,
+        )?;
         let c = Visible::new(ibv_dm {
             context,
             memcpy_to_dm: memcpy_to_dm as Op,

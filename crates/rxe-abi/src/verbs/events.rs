@@ -46,6 +46,12 @@ impl<T> Watched<T> {
         Ok(Self { object: create(Arc::as_ptr(&ledger).expose_provenance() as u64)?, ledger })
     }
 
+    /// What names the object in events, and to `rxe-check`.
+    #[inline]
+    pub fn token(&self) -> u64 {
+        Arc::as_ptr(&self.ledger).addr() as u64
+    }
+
     /// Has events name `handle` from now on.
     pub(super) fn announce<H>(&self, handle: Handle<H>) {
         lock(&self.ledger.state).handle = Some(handle.address());

@@ -10,6 +10,7 @@ use rxe_runtime::Registration;
 
 use super::{Buffer, Pd, buffer, lock};
 use crate::call;
+use crate::checking;
 use crate::error::{Error, Result, offered, required};
 use crate::handle::{self, Handle, Visible, field, object};
 use crate::sys::*;
@@ -71,9 +72,12 @@ unsafe fn register(pd: Handle<Pd>, wanted: &ibv_mr_init_attr) -> Result<Handle<M
     let iova = if has(IBV_REG_MR_MASK_IOVA) { wanted.iova } else { address as u64 };
     let (access, on_demand) = (rights(flags)?, flags & IBV_ACCESS_ON_DEMAND != 0);
     let registration = Registration { address, length, iova, access, on_demand, in_words: false };
+    let pinned = checking::limits::region(&registration, None)?;
     // SAFETY: the caller's promise.
     let inner = unsafe { pd.inner.register(registration) }?;
-    Ok(Mr::publish(inner, pd, addr, buffer.map(|buffer| buffer as _)))
+    let mr = Mr::publish(inner, pd, addr, buffer.map(|buffer| buffer as _));
+    checking::limits::pin(mr.address(), pinned);
+    Ok(mr)
 }
 
 #[unsafe(no_mangle)]
@@ -146,7 +150,7 @@ unsafe extern "C" fn ibv_rereg_mr(
     flags: u32,
 ) -> c_int {
     let outcome = call::run("ibv_rereg_mr", || {
-        let mr = mr.named()?;
+        let (address, mr) = (mr.address(), mr.named()?);
         if changes & !IBV_REREG_MR_FLAGS_SUPPORTED != 0 || mr.memory.is_some() {
             return Err(Error::invalid("unknown flags, or a region in memory of the library's"));
         }
@@ -167,8 +171,10 @@ unsafe extern "C" fn ibv_rereg_mr(
             (new.access, new.on_demand) = (rights(flags)?, flags & IBV_ACCESS_ON_DEMAND != 0);
         }
         let pd = if changes & IBV_REREG_MR_CHANGE_PD != 0 { pd } else { Handle::to(domain) };
+        let pinned = checking::limits::region(&new, Some(address))?;
         // SAFETY: as for registration.
         unsafe { inner.reregister(Some(&pd.get()?.inner), new) }?;
+        checking::limits::pin(address, pinned);
         *domain = pd.share()?;
         field!(mr.c => context = Handle::to(&domain.context));
         field!(mr.c => pd = pd);

@@ -9,6 +9,7 @@ use rxe_core::{Lkey, Rkey};
 
 use super::{Pd, Qp, post};
 use crate::call;
+use crate::checking;
 use crate::error::{Error, Result, required};
 use crate::handle::{Handle, Visible, field, object};
 use crate::sys::*;
@@ -28,6 +29,7 @@ pub extern "C" fn alloc_mw(pd: Handle<Pd>, r#type: u32) -> Handle<Mw> {
             IBV_MW_TYPE_2 => WindowKind::Type2,
             other => return Err(Error::invalid(format!("there are no windows of type {other}"))),
         };
+        checking::limits::window(r#type)?;
         let inner = pd.get()?.inner.alloc_mw(kind)?;
         let (context, rkey) = (Handle::to(&pd.get()?.context), inner.rkey().0);
         let c = Visible::new(ibv_mw { context, pd, rkey, handle: rkey, r#type });
@@ -73,8 +75,9 @@ pub extern "C" fn bind_mw(qp: Handle<Qp>, mw: Handle<Mw>, request: Option<&ibv_m
             flags: post::flags(request.send_flags),
             target: Target::Connected,
         };
+        let (qp, none) = (qp.get()?, Buffers::Registered(&[]));
         // SAFETY: the program means to lend the window's bytes to the peer.
-        unsafe { qp.get()?.inner.posting()?.push(&request, Buffers::Registered(&[])) }?;
+        unsafe { checking::work::push(qp, &mut qp.inner.posting()?, &request, none) }?;
         field!(window.c => rkey = bind.rkey.0);
         Ok(())
     })

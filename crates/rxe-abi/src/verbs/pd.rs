@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::Context;
 use crate::call;
+use crate::checking;
 use crate::error::{offered, required};
 use crate::handle::{Handle, Visible, fresh_number, object};
 use crate::sys::*;
@@ -33,6 +34,7 @@ object!(Td, "thread domain");
 #[unsafe(no_mangle)]
 pub extern "C" fn ibv_alloc_pd(context: Handle<Context>) -> Handle<Pd> {
     call::null("ibv_alloc_pd", || {
+        checking::limits::one_more::<Pd>(rxe_check::Limit::Pds)?;
         let number = fresh_number();
         Ok(Handle::new(Pd {
             c: Visible::new(ibv_pd { context, handle: number }),

@@ -12,6 +12,7 @@ use rxe_runtime::Posting;
 
 use super::{Ah, Qp, Srq, mw};
 use crate::call;
+use crate::checking;
 use crate::error::{Error, Result};
 use crate::handle::{self, Handle, Out};
 use crate::sys::*;
@@ -98,7 +99,7 @@ unsafe fn work(wr: &ibv_send_wr, sges: &[Sge]) -> Result<Work> {
 /// The request must be as `ibv_post_send` asks.
 // Not inlined, so that its lists are off the stack when the engine runs.
 #[inline(never)]
-unsafe fn push(posting: &mut Posting<'_>, kind: QpKind, wr: &ibv_send_wr) -> Result {
+unsafe fn push(qp: &Qp, posting: &mut Posting<'_>, wr: &ibv_send_wr) -> Result {
     // SAFETY: the caller's promise covers the list, the unions and the buffers.
     unsafe {
         // Programs leave the list uninitialised in requests that have none.
@@ -107,7 +108,7 @@ unsafe fn push(posting: &mut Posting<'_>, kind: QpKind, wr: &ibv_send_wr) -> Res
         let mut room = [MaybeUninit::uninit(); limits::SGES.max as usize];
         let sges = snapshot(sges, &mut room);
         let work = work(wr, sges)?;
-        let target = match kind {
+        let target = match qp.inner.kind() {
             QpKind::Ud if !listless => {
                 datagram(wr.wr.ud.ah, wr.wr.ud.remote_qpn, wr.wr.ud.remote_qkey)?
             }
@@ -119,15 +120,16 @@ unsafe fn push(posting: &mut Posting<'_>, kind: QpKind, wr: &ibv_send_wr) -> Res
         let inline = wr.send_flags & IBV_SEND_INLINE != 0
             && matches!(work, Work::Send(_) | Work::Write { .. })
             && sges.len() <= limits::SGES.max as usize;
+        let mut push = |buffers: Buffers<'_>| checking::work::push(qp, posting, &request, buffers);
         match sges {
-            _ if !inline => posting.push(&request, Buffers::Registered(sges))?,
-            [only] => posting.push(&request, Buffers::Inline(&[inline_bytes(only)?]))?,
+            _ if !inline => push(Buffers::Registered(sges))?,
+            [only] => push(Buffers::Inline(&[inline_bytes(only)?]))?,
             _ => {
                 let mut pieces = [&[][..]; limits::SGES.max as usize];
                 for (piece, sge) in pieces.iter_mut().zip(sges) {
                     *piece = inline_bytes(sge)?;
                 }
-                posting.push(&request, Buffers::Inline(&pieces[..sges.len()]))?;
+                push(Buffers::Inline(&pieces[..sges.len()]))?;
             }
         }
     }
@@ -155,12 +157,12 @@ pub unsafe extern "C" fn post_send(
     bad: Out<*const ibv_send_wr>,
 ) -> c_int {
     post_list("ibv_post_send", first, bad, |cursor| {
-        let qp = &qp.get()?.inner;
-        let mut posting = qp.posting()?;
+        let qp = qp.get()?;
+        let mut posting = qp.inner.posting()?;
         // SAFETY: the list is as the man page asks.
         unsafe {
             while let Some(wr) = cursor.as_ref() {
-                push(&mut posting, qp.kind(), wr)?;
+                push(qp, &mut posting, wr)?;
                 *cursor = wr.next;
             }
         }
@@ -174,12 +176,14 @@ pub unsafe extern "C" fn post_send(
 #[inline]
 unsafe fn each_receive(
     cursor: &mut *const ibv_recv_wr,
+    queue: u64,
     post: impl Fn(u64, &[Sge]) -> std::result::Result<(), rxe_runtime::Error>,
 ) -> Result {
     // SAFETY: the caller's promise.
     unsafe {
         while let Some(wr) = cursor.as_ref() {
-            post(wr.wr_id, handle::array(wr.sg_list, wr.num_sge)?)?;
+            let sges = handle::array(wr.sg_list, wr.num_sge)?;
+            checking::work::receive(queue, wr.wr_id, sges, || post(wr.wr_id, sges))?;
             *cursor = wr.next;
         }
     }
@@ -194,7 +198,7 @@ pub unsafe extern "C" fn post_recv(
     post_list("ibv_post_recv", first, bad, |cursor| {
         let qp = &qp.get()?.inner;
         // SAFETY: the list is as the man page asks, and its buffers are the device's from now on.
-        unsafe { each_receive(cursor, |id, sges| qp.post_receive(id, sges)) }
+        unsafe { each_receive(cursor, qp.token(), |id, sges| qp.post_receive(id, sges)) }
     })
 }
 
@@ -206,6 +210,6 @@ pub unsafe extern "C" fn post_srq_recv(
     post_list("ibv_post_srq_recv", first, bad, |cursor| {
         let srq = &srq.get()?.inner;
         // SAFETY: the list is as the man page asks, and its buffers are the device's from now on.
-        unsafe { each_receive(cursor, |id, sges| srq.post(id, sges)) }
+        unsafe { each_receive(cursor, srq.token(), |id, sges| srq.post(id, sges)) }
     })
 }

@@ -4,6 +4,7 @@ use std::any::Any;
 use std::ffi::c_int;
 use std::sync::{Arc, Mutex};
 
+use rxe_check::Limit;
 use rxe_core::qp::{QpKind, SendCapacity};
 use rxe_core::work::Sge;
 use rxe_core::{Gid, limits};
@@ -16,6 +17,7 @@ use super::qp_ex;
 use super::xrcd::NOT_SHARED;
 use super::{Context, Pd, Xrcd, lock};
 use crate::call;
+use crate::checking;
 use crate::error::{Error, Result, offered, required};
 use crate::handle::{Handle, Visible, field, object};
 use crate::sys::*;
@@ -114,6 +116,8 @@ fn create(wanted: &mut ibv_qp_init_attr_ex) -> Result<Handle<Qp>> {
         offered(wanted.send_ops_flags, qp_ex::offered_on(kind))?;
     }
 
+    checking::limits::qp(wanted)?;
+
     let (inner, made) = match kind {
         QpKind::XrcReceive if has(IBV_QP_INIT_ATTR_XRCD) => {
             let domain = &wanted.xrcd.get()?.domain;
@@ -136,6 +140,7 @@ fn create(wanted: &mut ibv_qp_init_attr_ex) -> Result<Handle<Qp>> {
     wanted.cap = made.cap;
     let qp = Qp::publish(inner, &made)?;
     qp.get()?.inner.announce(qp);
+    checking::work::qp_created(qp.get()?, &made);
     Ok(qp)
 }
 
@@ -149,16 +154,25 @@ fn settle(kind: QpKind, mut made: ibv_qp_init_attr_ex) -> Result<ibv_qp_init_att
     // No attribute states this limit, so programs search for it.
     limits::INLINE_BYTES.check(cap.max_inline_data).map_err(|_| Error::quiet(libc::EINVAL))?;
     (cap.max_send_wr, cap.max_send_sge) = (cap.max_send_wr.max(1), cap.max_send_sge.max(1));
+    let exact = checking::work::sizes_are_exact();
     // Inline bytes take the place of the buffer list, so this many are free.
-    let free = cap.max_send_sge.saturating_mul(size_of::<Sge>() as u32);
+    let free = if exact { 0 } else { cap.max_send_sge.saturating_mul(size_of::<Sge>() as u32) };
     cap.max_inline_data = cap.max_inline_data.max(free.min(limits::INLINE_BYTES.max));
     (cap.max_recv_wr, cap.max_recv_sge) = match kind == QpKind::XrcSend || !made.srq.is_null() {
         true => (0, 0),
-        false if limits::QUEUE_DEPTH.check(cap.max_recv_wr).is_err() || cap.max_recv_wr == 0 => {
+        false
+            if exact
+                || limits::QUEUE_DEPTH.check(cap.max_recv_wr).is_err()
+                || cap.max_recv_wr == 0 =>
+        {
             (cap.max_recv_wr, cap.max_recv_sge.max(1))
         }
         // As on adapters. The queue's ring has that many cells anyway.
-        false => (cap.max_recv_wr.next_power_of_two(), cap.max_recv_sge.max(1)),
+        false => {
+            let depth =
+                checking::limits::lowered(Limit::QpDepth, cap.max_recv_wr.next_power_of_two());
+            (depth, cap.max_recv_sge.max(1))
+        }
     };
     if kind == QpKind::XrcSend {
         (made.recv_cq, made.srq) = Default::default();

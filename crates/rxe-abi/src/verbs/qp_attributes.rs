@@ -9,6 +9,7 @@ use rxe_core::{Mtu, Psn, Qpn, limits};
 
 use super::{Qp, ah, lock};
 use crate::call;
+use crate::checking;
 use crate::error::{Error, Result, required};
 use crate::handle::{Handle, Out, field};
 use crate::sys::*;
@@ -66,6 +67,7 @@ pub extern "C" fn ibv_modify_qp(qp: Handle<Qp>, attr: Option<&ibv_qp_attr>, mask
     call::errno("ibv_modify_qp", || {
         let (qp, attr) = (qp.named()?, required(attr, "attr")?);
         let changes = changes(qp, attr, mask)?;
+        checking::limits::changes(&changes)?;
         qp.inner.modify(&changes)?;
         if changes.route.is_some() {
             *lock(&qp.address) = attr.ah_attr;

@@ -137,7 +137,7 @@ unsafe extern "C" fn complete(qp: Handle<Qp>) -> c_int {
         let qp = qp.get()?;
         let batch = qp.batch.as_ref().ok_or(Error::NOT_OFFERED)?;
         // SAFETY: see the head of the file.
-        unsafe { batch.with(|batch| batch.post(&qp.inner)) }
+        unsafe { batch.with(|batch| batch.post(qp)) }
     })
     .err()
     .unwrap_or(0);

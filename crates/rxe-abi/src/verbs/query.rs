@@ -11,6 +11,7 @@ use rxe_runtime::{MAX_DEVICE_MEMORY, MAX_KEYS, MAX_OBJECTS, MAX_SHARDS};
 
 use super::{Context, PORT, c_string};
 use crate::call;
+use crate::checking;
 use crate::error::{Error, Result, offered, required};
 use crate::handle::{Handle, Out};
 use crate::sys::*;
@@ -26,7 +27,7 @@ pub fn device_attributes(info: &DeviceInfo) -> ibv_device_attr {
     let max_qp = (MAX_SHARDS * limits::QPS_PER_SHARD) as u32;
     // SAFETY: this has no preconditions.
     let page_size = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64;
-    ibv_device_attr {
+    checking::limits::device(ibv_device_attr {
         fw_ver: c_string(env!("CARGO_PKG_VERSION")),
         node_guid: info.guid().to_be(),
         sys_image_guid: info.guid().to_be(),
@@ -70,7 +71,7 @@ pub fn device_attributes(info: &DeviceInfo) -> ibv_device_attr {
         local_ca_ack_delay: 15,
         phys_port_cnt: PORT,
         ..Default::default()
-    }
+    })
 }
 
 fn extended_attributes(info: &DeviceInfo) -> ibv_device_attr_ex {
@@ -94,13 +95,13 @@ fn extended_attributes(info: &DeviceInfo) -> ibv_device_attr_ex {
         attributes.odp_caps.per_transport_caps = [rc, uc, ud];
         attributes.xrc_odp_caps = rc;
     }
-    attributes
+    checking::limits::extended(attributes)
 }
 
 pub fn port_attributes(info: &DeviceInfo) -> ibv_port_attr {
     const DISABLED: u8 = 3;
     const LINK_UP: u8 = 5;
-    ibv_port_attr {
+    checking::limits::port(ibv_port_attr {
         state: if info.up { IBV_PORT_ACTIVE } else { IBV_PORT_DOWN },
         phys_state: if info.up { LINK_UP } else { DISABLED },
         max_mtu: Mtu::B4096.code().into(),
@@ -116,7 +117,7 @@ pub fn port_attributes(info: &DeviceInfo) -> ibv_port_attr {
         link_layer: IBV_LINK_LAYER_ETHERNET as u8,
         flags: IBV_QPF_GRH_REQUIRED as u8,
         ..Default::default()
-    }
+    })
 }
 
 /// The device as it is now, if `port` is its port.

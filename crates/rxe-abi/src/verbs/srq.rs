@@ -3,6 +3,7 @@
 use std::ffi::c_int;
 use std::sync::Arc;
 
+use rxe_check::{Limit, checker};
 use rxe_core::limits::QUEUE_DEPTH;
 use rxe_runtime::SrqSpec;
 
@@ -10,6 +11,7 @@ use super::cq::round_up;
 use super::events::Watched;
 use super::{Context, Cq, Pd, Xrcd};
 use crate::call;
+use crate::checking;
 use crate::error::{Error, Result, offered, required};
 use crate::handle::{Handle, Out, Visible, fresh_number, object};
 use crate::sys::*;
@@ -32,16 +34,23 @@ fn create(
     xrc: Option<(Arc<Xrcd>, Arc<Cq>)>,
 ) -> Result<Handle<Srq>> {
     let domain = pd.share()?;
+    checking::limits::one_more::<Srq>(Limit::Srqs)?;
+    checking::limits::size(Limit::SrqSges, "max_sge", wanted.max_sge)?;
+    let (depth, sges) =
+        (round_up(wanted.max_wr, QUEUE_DEPTH, Limit::SrqDepth)?, wanted.max_sge.max(1));
     let inner = Watched::new(|token| {
         let xrc = xrc.as_ref().map(|(xrcd, cq)| (&xrcd.domain.inner, &*cq.inner));
-        let (depth, sges) = (round_up(wanted.max_wr, QUEUE_DEPTH), wanted.max_sge.max(1));
         domain.inner.create_srq(SrqSpec { depth, sges, xrc, accounted: false, token })
     })?;
     (wanted.max_wr, wanted.max_sge) = (inner.depth(), inner.sges());
     let (context, handle) = (Handle::to(&domain.context), fresh_number());
     let c = Visible::new(ibv_srq { context, srq_context, pd, handle, ..Default::default() });
+    let plain = xrc.is_none().then(|| (inner.token(), domain.inner.id()));
     let srq = Handle::new(Srq { c, inner, xrc, pd: domain, number: handle });
     srq.get()?.inner.announce(srq);
+    checker()
+        .zip(plain)
+        .inspect(|(checker, (token, pd))| checker.srq_created(*token, *pd, srq.address()));
     Ok(srq)
 }
 
@@ -85,7 +94,10 @@ extern "C" fn ibv_modify_srq(srq: Handle<Srq>, wanted: Option<&ibv_srq_attr>, ma
         offered(mask, IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT)?;
         let depth = (mask & IBV_SRQ_MAX_WR != 0).then_some(wanted.max_wr);
         let low_water = (mask & IBV_SRQ_LIMIT != 0).then_some(wanted.srq_limit);
-        let depth = depth.map(|depth| round_up(depth, QUEUE_DEPTH));
+        if depth.is_some() {
+            checking::limits::feature(Limit::Capabilities, "SRQ_RESIZE", IBV_DEVICE_SRQ_RESIZE)?;
+        }
+        let depth = depth.map(|depth| round_up(depth, QUEUE_DEPTH, Limit::SrqDepth)).transpose()?;
         Ok(srq.named()?.inner.modify(depth, low_water)?)
     })
 }

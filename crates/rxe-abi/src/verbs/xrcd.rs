@@ -13,6 +13,7 @@ use std::sync::{Arc, Mutex, Weak};
 use super::events::Watched;
 use super::{Context, lock};
 use crate::call;
+use crate::checking;
 use crate::error::{Error, Result, offered, required};
 use crate::explain::explain;
 use crate::handle::{Handle, Visible, object};
@@ -96,6 +97,7 @@ pub unsafe extern "C" fn open_xrcd(
 ) -> Handle<Xrcd> {
     const BOTH: u32 = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS;
     call::null("ibv_open_xrcd", || {
+        checking::limits::feature(rxe_check::Limit::Capabilities, "XRC", IBV_DEVICE_XRC)?;
         let &ibv_xrcd_init_attr { comp_mask, fd, oflags } = required(wanted, "xrcd_init_attr")?;
         offered(comp_mask, BOTH)?;
         rxe_runtime::Error::unless_room(0, "an XRC domain")?;

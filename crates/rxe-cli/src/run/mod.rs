@@ -20,20 +20,22 @@ use std::time::Duration;
 use clap::ValueHint;
 use rxe_control::plane::DeviceSettings;
 use rxe_control::{Address, Client, Mode, Ticket, parse_wait, sysfs};
-use rxe_net::{Capture, Faults, Settings};
+use rxe_net::{Capture, Settings};
 
 use self::store::Store;
 use crate::private::{self, Daemon};
-use crate::{carrier, explain, say};
+use crate::{explain, say, testing};
 
 const EXAMPLES: &str = "\
 Examples:
   rxe run -- ibv_devinfo
   rxe run --netdev eth0 -- rping -s -a 192.0.2.1
   rxe run --pcap rdma.pcap --fault loss=1%,seed=7 -- ib_write_bw localhost
+  rxe run --check --limits devinfo.txt --min-bytes 1M -- ./program
 
 The exit status is the program's, or 125 if rxe could not set it up, 126 if it cannot be executed
-and 127 if it was not found.";
+and 127 if it was not found. It is 123 if the program succeeded, but --check had a finding or
+--min-bytes was not reached.";
 
 /// Run an RDMA program on rxe's libibverbs and librdmacm
 #[derive(clap::Args)]
@@ -47,32 +49,29 @@ pub struct Args {
     #[arg(long, value_name = "SECONDS", value_parser = parse_wait)]
     wait: Option<Duration>,
 
-    /// What carries packets within this host; --pcap and --fault imply udp [default: auto]
-    #[arg(long)]
-    carrier: Option<carrier::Choice>,
-
     /// Record the program's packets, for Wireshark
     #[arg(long, value_name = "FILE")]
     pcap: Option<PathBuf>,
-
-    /// Damage outgoing packets: loss=1%,reorder=0.5%,duplicate=0.1%,delay=2ms,seed=7
-    #[arg(long, value_name = "SPEC")]
-    fault: Option<Faults>,
 
     /// The program and its arguments
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
     #[arg(value_hint = ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
+
+    #[command(flatten)]
+    test: testing::Options,
 }
 
-/// Becomes the program, so that its exit status and signals need no passing on.
+/// Becomes the program, so that its exit status and signals need no passing on, unless there is a
+/// verdict to give.
 pub fn run(args: &Args) -> ExitCode {
-    let (status, error) = match prepare(args) {
+    let (status, error) = match args.test.begin().and_then(|test| Ok((prepare(args)?, test))) {
         Err(error) => (125, error.to_string()),
-        Ok((mut command, daemon)) => {
-            let error = match daemon == Mode::Private && process::id() == 1 {
+        Ok(((mut command, daemon), test)) => {
+            test.apply(&mut command);
+            let error = match test.has_verdict() || daemon == Mode::Private && process::id() == 1 {
                 false => command.exec(),
-                true => match init::supervise(&mut command) {
+                true => match test.conclude(|| init::supervise(sys::tie(&mut command))) {
                     Ok(status) => return status.into(),
                     Err(error) => error,
                 },
@@ -90,16 +89,10 @@ fn prepare(args: &Args) -> Result<(Command, Mode), Box<dyn Error>> {
     let (program, arguments) = args.command.split_first().ok_or("no program to run")?;
     let mut command = Command::new(program);
     command.args(arguments);
-    if let Some(carrier) = args.carrier {
-        command.env(Settings::CARRIER_VARIABLE, carrier.name());
-    }
     // The runtime would refuse to come after our libraries. The user's own options follow, and win.
     let mut asan = OsString::from("verify_asan_link_order=0:");
     asan.push(std::env::var_os("ASAN_OPTIONS").unwrap_or_default());
     command.env("ASAN_OPTIONS", asan);
-    if let Some(faults) = &args.fault {
-        command.env(Settings::FAULT_VARIABLE, faults.to_string());
-    }
     let daemon = private::connect(&args.netdev, args.wait)?;
     command.envs(variables(None, daemon.client.address(), true)?);
     direct(&mut command, args, &daemon);

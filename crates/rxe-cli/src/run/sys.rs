@@ -24,6 +24,12 @@ pub fn with_mask(command: &mut Command, mask: SigSet) -> &mut Command {
     unsafe { command.pre_exec(move || Ok(mask.thread_set_mask()?)) }
 }
 
+/// Has a command killed if this thread is, as it would be had this process become it.
+pub fn tie(command: &mut Command) -> &mut Command {
+    // SAFETY: the call is async-signal-safe.
+    unsafe { command.pre_exec(|| Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?)) }
+}
+
 /// A child that has ended, if there is one, and its status as a shell gives it.
 pub fn reap() -> Option<(Pid, u8)> {
     let mut status = 0;

@@ -108,7 +108,7 @@ impl KeyTable {
     }
 
     /// Checks every buffer of a list.
-    pub(crate) fn check(&self, pd: Pd, sges: &[Sge], needed: Access) -> Result<(), Denied> {
+    pub fn check(&self, pd: Pd, sges: &[Sge], needed: Access) -> Result<(), Denied> {
         sges.iter().filter(|sge| sge.length != 0).try_for_each(|sge| {
             self.region(sge.lkey)?
                 .span(&self.lifeline, pd, sge.address, sge.length.into(), needed)
@@ -130,13 +130,7 @@ impl KeyTable {
 
     /// Fills `into` from a list, starting `offset` bytes in.
     #[inline(always)]
-    pub(crate) fn gather(
-        &self,
-        pd: Pd,
-        sges: &[Sge],
-        offset: u32,
-        into: &mut [u8],
-    ) -> Result<(), Denied> {
+    pub fn gather(&self, pd: Pd, sges: &[Sge], offset: u32, into: &mut [u8]) -> Result<(), Denied> {
         self.walk(pd, sges, offset, into.len(), Access::empty(), |span, part| {
             Ok(span.read(&mut into[part])?)
         })

@@ -29,7 +29,10 @@ pub(super) fn deliver(
     let byte_len = (GRH_LEN + payload.len()) as u32;
     let claimed = match headers.deth.qkey == qp.attributes.qkey {
         true => inbox.claim_whole(byte_len.into()).map_err(|unfit| match unfit {
-            Unfit::Empty => Counter::NoReceive,
+            Unfit::Empty => {
+                qp.observer.starved();
+                Counter::NoReceive
+            }
             Unfit::TooShort => Counter::Oversized,
         }),
         false => Err(Counter::BadQkey),

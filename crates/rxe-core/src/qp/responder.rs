@@ -10,7 +10,7 @@ use crate::completion::{Completion, CompletionKind, Notice, Status};
 use crate::counters::Counter;
 use crate::failure::{Failure, Refusal};
 use crate::link::Link;
-use crate::memory::{Access, Accessor, Denied};
+use crate::memory::{Access, Accessor};
 use crate::queue::Overflow;
 use crate::sequel::Sequel;
 use crate::wire::{Extra, Headers, MAX_MESSAGE_LEN, Marks, Nak, Operation, Packet, Reth, Syndrome};
@@ -227,12 +227,15 @@ impl Responder {
             }
             Err(Stop::Refused(Refusal::OpcodeSequence)) => Counter::BrokenMessage,
             Err(Stop::Refused(refusal)) => {
-                if let Refusal::Access(why @ (Denied::Unmapped | Denied::Released)) = refusal {
+                if let Refusal::Access(why) = refusal {
                     qp.observer.missed(why);
                 }
                 refusal.counter()
             }
-            Err(Stop::NotReady) => Counter::NoReceive,
+            Err(Stop::NotReady) => {
+                qp.observer.starved();
+                Counter::NoReceive
+            }
         };
         env.counters.count(dropped);
         self.message = None;
@@ -261,6 +264,7 @@ impl Responder {
                     self.replies.lengthen(place, headers.reth.length, qp.attributes.mtu);
             }
             Err(Stop::NotReady) => {
+                qp.observer.starved();
                 self.gap.refuse(env);
                 self.replies.not_ready(psn, qp.attributes.rnr_timer);
             }

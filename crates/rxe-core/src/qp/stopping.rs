@@ -68,6 +68,12 @@ impl Qp {
         self.identity.shared.set(state);
     }
 
+    /// Fails as on a fault in an adapter, with an event and no word to the peer.
+    pub(crate) fn fail_on_order(&mut self, env: &mut Env) {
+        self.responder.replies.abandon();
+        self.fail_receive(Failure::Ordered, env);
+    }
+
     /// Enters the error state on request.
     pub(crate) fn abort(&mut self, env: &mut Env) {
         self.responder.replies.abandon();

@@ -179,6 +179,16 @@ impl Shard {
         Ok(())
     }
 
+    /// Fails a queue pair for a test, and says whether there is such a one.
+    pub fn fail_qp(&mut self, qpn: Qpn, now: Time) -> bool {
+        self.env.advance(now);
+        let Some(qp) = self.qps.get_mut(&qpn.index()) else { return false };
+        let path = qp.path();
+        qp.fail_on_order(&mut self.env);
+        self.pass_turn(path);
+        true
+    }
+
     /// A queue pair's kind and attributes.
     pub fn query_qp(&self, qpn: Qpn) -> Option<(QpKind, Attributes)> {
         self.qps.get(&qpn.index()).map(|qp| (qp.kind(), qp.attributes()))

@@ -38,6 +38,7 @@ pub(crate) struct Injector {
     stepped_aside: Option<Held>,
     spare_buffers: Vec<Vec<u8>>,
     injected: u64,
+    is_down: bool,
 }
 
 impl Injector {
@@ -50,7 +51,22 @@ impl Injector {
             stepped_aside: None,
             spare_buffers: Vec::new(),
             injected: 0,
+            is_down: false,
         }
+    }
+
+    /// Does other damage from now on, and loses everything if the port `is_down`.
+    pub fn change(&mut self, faults: Option<Faults>, is_down: bool) {
+        if let Some(faults) = faults.filter(|faults| *faults != self.faults) {
+            self.faults = faults;
+            faults.seed.inspect(|&seed| self.random.seed(seed));
+        }
+        self.is_down = is_down;
+    }
+
+    /// Whether the port is down.
+    pub fn is_down(&self) -> bool {
+        self.is_down
     }
 
     /// Like [`Link::send`] on `link`, unless chance has it otherwise.
@@ -67,6 +83,7 @@ impl Injector {
         let Faults { loss, duplicate, reorder, delay, .. } = self.faults;
         let [lose, repeat, reorder] =
             [loss, duplicate, reorder].map(|chance| chance > 0.0 && self.random.f64() < chance);
+        let lose = lose || self.is_down;
         let delayed = !delay.is_zero();
         let behind_others = !self.waiting.is_empty() || self.stepped_aside.is_some();
         if !(lose || repeat || reorder || delayed || behind_others) {

@@ -3,6 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
+use rxe_check::run::Meter;
 use rxe_control::stats::StatsWriter;
 use rxe_core::Time;
 use rxe_core::counters::Counter;
@@ -28,12 +29,14 @@ pub(super) struct Owned {
     pub(super) showcase: Showcase,
     passes_untimed: u32,
     unpublished: u32,
+    meter: Meter,
 }
 
 impl Owned {
     pub(super) fn new(shard: Shard, wire: Wire, thrift: Thrift) -> Self {
         let (showcase, last_work) = (Showcase::new(), now());
-        Self { shard, wire, last_work, showcase, thrift, passes_untimed: 0, unpublished: 0 }
+        let meter = Meter::default();
+        Self { shard, wire, meter, last_work, showcase, thrift, passes_untimed: 0, unpublished: 0 }
     }
 
     /// Receives, expires and transmits. The caller runs another pass soon if there is more.
@@ -105,6 +108,7 @@ impl Owned {
     /// pass does, at the next tick at the latest.
     #[inline]
     pub(super) fn publish(&mut self, page: &StatsWriter, pass: Pass) {
+        self.meter.read(self.shard.counters());
         if self.showcase.is_due() {
             self.showcase.show(self.shard.paths(), page);
         }

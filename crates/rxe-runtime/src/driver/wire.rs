@@ -9,7 +9,7 @@ use rxe_core::counters::Counters;
 use rxe_core::driving::{Pass, Vigil};
 use rxe_core::link::{Batch, Ends, Flow, Link, Reach, Run, SendError};
 use rxe_core::shard::Shard;
-use rxe_net::DataPath;
+use rxe_net::{DataPath, Faults};
 use rxe_shm::{Neighbour, Neighbours, Received};
 
 use crate::process;
@@ -106,6 +106,11 @@ impl Wire {
             shard.set_reach(ends, Reach::Wire, now);
             self.vigil.set_rings(!rings.is_empty());
         }
+    }
+
+    /// As [`DataPath::disturb`].
+    pub(crate) fn disturb(&mut self, faults: Option<Faults>, is_down: bool) {
+        self.udp.iter_mut().for_each(|udp| udp.disturb(faults, is_down));
     }
 
     pub(crate) fn has_ring(&mut self, flow: &Flow) -> bool {

@@ -4,6 +4,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, Weak};
 
+use rxe_check::checker;
 use rxe_control::DeviceInfo;
 use rxe_control::inventory::Object;
 use rxe_core::event::Event;
@@ -46,6 +47,9 @@ pub(crate) struct Listeners {
 
 impl Listeners {
     pub(super) fn object_event(&self, token: u64, event: Event) {
+        if event == Event::CqOverflow {
+            checker().inspect(|checker| checker.overflowed(token));
+        }
         self.events.push(Some(token), AsyncEvent::Object { token, event });
     }
 
@@ -99,7 +103,8 @@ impl Context {
 
     /// The device as it is now.
     pub fn info(&self) -> Result<DeviceInfo, Error> {
-        Ok(self.device.info()?.clone())
+        let info = self.device.info()?.clone();
+        Ok(DeviceInfo { up: info.up && !crate::orders::is_port_down(), ..info })
     }
 
     /// Fails in a forked child, which must leave its parent's objects and events alone.
@@ -167,6 +172,7 @@ impl Context {
     pub(super) fn forget(&self, gone: u64) {
         if self.check_process().is_ok() {
             self.events().withdraw(gone);
+            checker().inspect(|checker| checker.destroyed(gone));
         }
     }
 }
@@ -182,6 +188,11 @@ pub(super) struct Domain {
 pub struct Pd(pub(super) Arc<Domain>);
 
 impl Pd {
+    /// What keys know it by.
+    pub fn id(&self) -> memory::Pd {
+        self.0.id
+    }
+
     /// Its context.
     pub fn context(&self) -> &Context {
         &self.0.context

@@ -145,8 +145,11 @@ impl Qp {
         for index in (0..MAX_SHARDS).map(|step| (first % MAX_SHARDS + step) % MAX_SHARDS) {
             let (index, driver) = domain.context.device.shard_or_any(index)?;
             let driver = Arc::clone(driver);
-            let watcher =
-                Arc::new(Watcher::new(domain.context.raiser(token), Arc::clone(&driver.stats)));
+            let watcher = Arc::new(Watcher::new(
+                domain.context.raiser(token),
+                token,
+                Arc::clone(&driver.stats),
+            ));
             let handle = match driver.with(|shard, _| shard.create_qp(config(watcher.clone())))? {
                 Ok(handle) => handle,
                 Err(CreateError::Size(error)) => return Err(error.into()),
@@ -226,6 +229,9 @@ impl Qp {
             }
             let changed = shard.query_qp(qpn);
             changed.inspect(|&(kind, attributes)| self.watcher.show(qpn, kind, attributes));
+            if let (Some(checker), Some((_, attributes))) = (rxe_check::checker(), &changed) {
+                checker.modified(self.token, changes, attributes);
+            }
             Ok::<_, Error>(changed)
         })??;
         changed.inspect(|(_, attributes)| self.list(attributes));

@@ -3,6 +3,7 @@
 use std::fmt::Arguments;
 use std::sync::{Arc, Mutex, OnceLock};
 
+use rxe_check::checker;
 use rxe_control::stats::{QpRecord, StatsWriter};
 use rxe_core::Qpn;
 use rxe_core::event::{Event, Observer};
@@ -23,6 +24,7 @@ pub fn set_failure_hook(hook: fn(Qpn, Arguments<'_>)) {
 /// Hears from the engine about one queue pair, and shows it on the statistics page.
 pub(super) struct Watcher {
     raise: Box<dyn Fn(Event) + Send + Sync>,
+    token: u64,
     page: Arc<StatsWriter>,
     known: Mutex<Known>,
 }
@@ -36,9 +38,10 @@ struct Known {
 impl Watcher {
     pub(super) fn new(
         raise: impl Fn(Event) + Send + Sync + 'static,
+        token: u64,
         page: Arc<StatsWriter>,
     ) -> Self {
-        Self { raise: Box::new(raise), page, known: Mutex::default() }
+        Self { raise: Box::new(raise), token, page, known: Mutex::default() }
     }
 
     pub(super) fn failure(&self) -> Option<Failure> {
@@ -67,12 +70,19 @@ impl Observer for Watcher {
         (self.raise)(event);
     }
 
+    fn starved(&self) {
+        checker().inspect(|checker| checker.starved(self.token));
+    }
+
     fn missed(&self, why: Denied) {
+        checker().inspect(|checker| checker.denied(self.token, why));
+        let (Denied::Unmapped | Denied::Released) = why else { return };
         let Some((qpn, ..)) = lock(&self.known).shown else { return };
         FAILURE_HOOK.get().inspect(|hook| hook(qpn, format_args!("dropped a WRITE: {why}")));
     }
 
     fn failed(&self, failure: &Failure, state: State) {
+        checker().inspect(|checker| checker.failed(self.token, failure));
         let mut known = lock(&self.known);
         known.failure = Some(*failure);
         let Some((qpn, kind, attributes)) = known.shown else { return };

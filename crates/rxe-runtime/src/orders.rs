@@ -1,0 +1,75 @@
+//! Carries out what `rxe fail` asks of this process.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Arc, Mutex, Weak};
+
+use rxe_check::run::Order;
+use rxe_core::Qpn;
+use rxe_net::Faults;
+
+use crate::device::Device;
+use crate::driver::{Driver, now};
+use crate::{AsyncEvent, Error, between_forks, lock, process};
+
+/// Whether the process's ports have been ordered down.
+static DOWN: AtomicBool = AtomicBool::new(false);
+/// The faults that were last ordered, in place of those that it started with.
+static FAULTS: Mutex<Option<Faults>> = Mutex::new(None);
+
+pub(crate) fn is_port_down() -> bool {
+    DOWN.load(SeqCst)
+}
+
+/// Starts the thread that takes orders, if the run allows them and it has not been started.
+pub(crate) fn listen() -> Result<(), Error> {
+    static LISTENING: AtomicU32 = AtomicU32::new(0);
+    let Some(directory) = rxe_check::checker().and_then(|it| it.takes_orders()) else {
+        return Ok(());
+    };
+    if LISTENING.swap(std::process::id(), SeqCst) != std::process::id() {
+        let serve = |orders: rxe_check::run::Orders| {
+            rxe_guest::spawn_thread("rxe-orders", move || orders.serve(obey))
+        };
+        (directory.listen().and_then(serve))
+            .inspect_err(|_| LISTENING.store(0, SeqCst))
+            .map_err(Error::io("listen for `rxe fail`"))?;
+    }
+    Ok(())
+}
+
+/// Applies the orders so far to a shard.
+pub(crate) fn apply(driver: &Driver) {
+    if rxe_check::checker().is_some() {
+        let faults = between_forks(|| *lock(&FAULTS));
+        _ = driver.with(|_, wire| wire.disturb(faults, is_port_down()));
+    }
+}
+
+fn obey(order: Order) -> Result<bool, String> {
+    let engines = process::registry().engines.clone();
+    let devices: Vec<Arc<Device>> =
+        engines.iter().filter_map(Weak::upgrade).flat_map(|it| it.open_devices()).collect();
+    let drivers = || devices.iter().flat_map(|device| device.drivers());
+    match order {
+        Order::FailQp(number) => {
+            let qpn = Qpn::new(number);
+            let fail = |driver: &&Arc<Driver>| {
+                driver.with(|shard, _| shard.fail_qp(qpn, now())).unwrap_or(false)
+            };
+            return Ok(drivers().filter(|it| it.slot == qpn.slot()).filter(fail).count() > 0);
+        }
+        Order::Port { up } if DOWN.swap(!up, SeqCst) == up => {
+            drivers().for_each(|driver| apply(driver));
+            let event = if up { AsyncEvent::PortActive } else { AsyncEvent::PortError };
+            devices.iter().for_each(|it| it.tell_contexts(|context| context.port_event(event)));
+        }
+        Order::Port { .. } => {}
+        Order::Faults(text) => {
+            let faults = text.parse::<Faults>().map_err(|error| error.to_string())?;
+            between_forks(|| *lock(&FAULTS) = Some(faults));
+            drivers().for_each(|driver| apply(driver));
+        }
+    }
+    Ok(true)
+}
