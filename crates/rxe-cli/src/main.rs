@@ -1,6 +1,7 @@
 //! The `rxe` command.
 
 mod carrier;
+mod lab;
 mod manual;
 mod operate;
 mod perf;
@@ -19,11 +20,12 @@ Examples:
   rxe run -- ibv_devinfo                      Run a stock program on a loopback device
   rxe run --netdev eth0 -- rping -s           ...or on a real interface
   rxe run --check -- ./program                Find the mistakes that an adapter would not forgive
+  rxe lab --hosts 2                           Get a shell in a private cluster
   rxe status --watch                          See queue pairs, rates and errors
   rxe doctor 192.0.2.1                        Find out why a peer does not answer
 
 Exit status: 0 on success, 1 on failure, 2 for a bad command line, 3 if no daemon is running,
-4 if `perf` found wrong data. `run` has the status of its program.
+4 if `perf` found wrong data. `run`, `lab` and `on` have the status of their program.
 
 Set NO_COLOR for plain text.";
 
@@ -42,6 +44,8 @@ enum Command {
     Fail(testing::fail::Args),
     Env(run::env::Args),
     #[command(flatten)]
+    Lab(lab::Command),
+    #[command(flatten)]
     Operate(operate::Command),
     #[command(flatten)]
     Manual(manual::Command),
@@ -53,6 +57,7 @@ fn main() -> ExitCode {
         Command::Run(args) => run::run(&args),
         Command::Fail(args) => args.run(),
         Command::Env(args) => run::env::run(&args),
+        Command::Lab(command) => command.run(),
         Command::Operate(command) => command.run(),
         Command::Manual(command) => command.run(Cli::command()),
     }

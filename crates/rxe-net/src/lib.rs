@@ -18,7 +18,8 @@ mod sys;
 
 pub use capture::{Capture, CaptureError};
 pub use data_path::{DataPath, Outlet};
-pub use fault::{Faults, FaultsError};
+pub use fault::{Faults, FaultsError, parse_chance, parse_delay};
+pub use netlink::Wiring;
 pub use next_hop::NextHop;
 pub use receiver::Receiver;
 pub use settings::{Settings, SettingsError};

@@ -1,8 +1,8 @@
 //! `rxe run`: runs a stock program on our `libibverbs` and `librdmacm`.
 
 pub mod env;
+pub mod init;
 
-mod init;
 mod libraries;
 mod reach;
 mod store;
@@ -38,7 +38,7 @@ and 127 if it was not found. It is 123 if the program succeeded, but --check had
 --min-bytes was not reached.";
 
 /// Run an RDMA program on rxe's libibverbs and librdmacm
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     /// List the device on this interface first, and offer it if need be [default: loopback]
@@ -60,6 +60,13 @@ pub struct Args {
 
     #[command(flatten)]
     test: testing::Options,
+}
+
+impl Args {
+    /// With no options.
+    pub fn plain(command: Vec<OsString>) -> Self {
+        Self { command, ..Self::default() }
+    }
 }
 
 /// Becomes the program, so that its exit status and signals need no passing on, unless there is a

@@ -12,7 +12,7 @@ use std::time::Duration;
 use rxe_core::Time;
 use rxe_core::link::{Flow, Link, SendError};
 
-pub use self::spec::{Faults, FaultsError};
+pub use self::spec::{Faults, FaultsError, parse_chance, parse_delay};
 
 /// Bounds the memory of delayed packets to some 64 MiB.
 const MAX_WAITING: usize = 16_384;

@@ -33,12 +33,10 @@ pub struct FaultsError {
 impl Faults {
     fn set(&mut self, name: &str, value: &str) -> Result<(), &'static str> {
         match name {
-            "loss" => self.loss = chance(value)?,
-            "reorder" => self.reorder = chance(value)?,
-            "duplicate" => self.duplicate = chance(value)?,
-            "delay" => {
-                self.delay = delay(value).ok_or("expected up to 10s, such as 50us or 2ms")?
-            }
+            "loss" => self.loss = parse_chance(value)?,
+            "reorder" => self.reorder = parse_chance(value)?,
+            "duplicate" => self.duplicate = parse_chance(value)?,
+            "delay" => self.delay = parse_delay(value)?,
             "seed" => self.seed = Some(value.parse().map_err(|_| "expected a whole number")?),
             _ => return Err("expected loss, reorder, duplicate, delay or seed"),
         }
@@ -77,7 +75,8 @@ impl fmt::Display for Faults {
     }
 }
 
-fn chance(text: &str) -> Result<f64, &'static str> {
+/// Parses a percentage or a fraction.
+pub fn parse_chance(text: &str) -> Result<f64, &'static str> {
     let chance = match text.strip_suffix('%') {
         Some(percent) => percent.trim_end().parse().ok().map(|percent: f64| percent / 100.0),
         // A bare 1 is more often meant as 1% than as everything.
@@ -85,6 +84,11 @@ fn chance(text: &str) -> Result<f64, &'static str> {
         None => text.parse().ok(),
     };
     chance.filter(|chance| (0.0..=1.0).contains(chance)).ok_or("expected a chance from 0% to 100%")
+}
+
+/// Parses a time with its unit.
+pub fn parse_delay(text: &str) -> Result<Duration, &'static str> {
+    delay(text).ok_or("expected up to 10s, such as 50us or 2ms")
 }
 
 fn delay(text: &str) -> Option<Duration> {

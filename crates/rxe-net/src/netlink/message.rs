@@ -5,9 +5,9 @@ use std::net::IpAddr;
 const HEADER_LEN: usize = 16;
 const ATTRIBUTE_HEADER_LEN: usize = 4;
 
-/// A question, long enough for two addresses and an interface.
+/// A question or an order, long enough for a pair of interfaces.
 pub(super) struct Request {
-    bytes: [u8; 96],
+    bytes: [u8; 160],
     len: usize,
 }
 
@@ -22,6 +22,11 @@ impl Request {
         Self::new(kind, libc::NLM_F_REQUEST | libc::NLM_F_DUMP, structure)
     }
 
+    /// Changes an object, or with `NLM_F_CREATE` among the `flags` makes one.
+    pub fn change(kind: u16, flags: i32, structure: &[u8]) -> Self {
+        Self::new(kind, libc::NLM_F_REQUEST | libc::NLM_F_ACK | flags, structure)
+    }
+
     fn new(kind: u16, flags: i32, structure: &[u8]) -> Self {
         let mut request = Self { bytes: [0; _], len: HEADER_LEN };
         request.bytes[4..6].copy_from_slice(&kind.to_ne_bytes());
@@ -30,12 +35,21 @@ impl Request {
         request
     }
 
-    /// Adds an attribute, whose length is a multiple of four.
+    /// Adds an attribute.
     pub fn with(mut self, kind: u16, value: &[u8]) -> Self {
         self.push(&((ATTRIBUTE_HEADER_LEN + value.len()) as u16).to_ne_bytes());
         self.push(&kind.to_ne_bytes());
         self.push(value);
+        self.len = self.len.next_multiple_of(4);
         self
+    }
+
+    /// Adds an attribute that holds a `structure`, and then the attributes that `fill` adds.
+    pub fn with_nested(self, kind: u16, structure: &[u8], fill: impl FnOnce(Self) -> Self) -> Self {
+        let start = self.len;
+        let mut filled = fill(self.with(kind, structure));
+        filled.bytes[start..][..2].copy_from_slice(&((filled.len - start) as u16).to_ne_bytes());
+        filled
     }
 
     pub fn with_address(self, kind: u16, address: IpAddr) -> Self {

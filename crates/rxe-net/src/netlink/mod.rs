@@ -6,6 +6,7 @@
 mod links;
 mod message;
 mod routes;
+mod wiring;
 
 use std::io::{self, Read};
 
@@ -14,6 +15,7 @@ use socket2::{Domain, Protocol, Socket, Type};
 use self::message::{Reply, Request, replies};
 pub use self::message::{attribute, half, messages, text, word};
 pub(crate) use self::routes::{Neighbour, RouteQuery};
+pub use self::wiring::Wiring;
 
 /// The kernel makes no part of a listing longer than this.
 const BUFFER_LEN: usize = 32 << 10;
