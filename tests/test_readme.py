@@ -5,11 +5,21 @@ import re
 import pytest
 
 from harness import ROOT, binary
+from harness.cluster import AWAIT_LISTENER, lab_user
 from harness.process import check_output
 
 README = (ROOT / "README.md").read_text()
-OPENING, STOCK_PROGRAMS = re.findall(r"^```sh\n(.*?)^```", README, re.M | re.S)
+FIRST_MINUTE, OPENING, STOCK_PROGRAMS = re.findall(r"^```sh\n(.*?)^```", README, re.M | re.S)
 QUICKSTART, TESTS = OPENING.splitlines()
+
+
+def test_the_first_minute_ends_with_pings_between_two_hosts(host):
+    # tests/installing has the wheel. A busy machine may need longer than a reader is told to wait.
+    install, *_, lab = FIRST_MINUTE.splitlines()
+    assert install.startswith("pip install")
+    env = {"PATH": f"{binary('rxe').parent}:/usr/bin:/bin", "AWAIT": AWAIT_LISTENER}
+    lab = lab.replace("sleep 1", 'eval "$AWAIT"; await_listener 1')
+    assert host.run("sh", "-c", lab, env=env, user=lab_user()).stdout.count("ping data") == 5
 
 
 @pytest.mark.full

@@ -38,7 +38,7 @@ class Target:
         """Run cargo for this target. Test programs run under qemu-user."""
         variable = f"CARGO_TARGET_{self.triple.upper().replace('-', '_')}"
         return check_output(
-            *("env", f"RUSTC={_toolchain() / 'rustc'}", f"{variable}_LINKER={self.compiler}"),
+            *("env", f"RUSTC={rustc()}", f"{variable}_LINKER={self.compiler}"),
             "CARGO_PROFILE_DEV_DEBUG=false",
             f"{variable}_RUNNER={self.user_emulator} -L /usr/{self.gnu_triple}",
             *("cargo", command, "--locked", "--target", self.triple),
@@ -106,9 +106,9 @@ def _workspace_build(target: Target) -> Path:
     return TARGET_DIRECTORY / "arm" / target.triple / "debug"
 
 
-def _toolchain() -> Path:
+def rustc() -> Path:
     """Debian's Rust with its ARM standard libraries, so that no rustup target is needed."""
-    return cache_directory("rust-cross", _unpack_toolchain)
+    return cache_directory("rust-cross", _unpack_toolchain) / "rustc"
 
 
 def _unpack_toolchain(tree: Path) -> None:

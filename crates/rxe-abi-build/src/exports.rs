@@ -64,13 +64,19 @@ impl Exports {
         self.nodes.iter().map(|node| format!("{node} {{ }};\n")).collect()
     }
 
-    /// Pulls each export out of the archive, and makes the aliases for calls that are not offered.
+    /// Pulls each export that is offered out of the archive.
     pub fn linker_arguments(&self) -> impl Iterator<Item = String> {
-        self.symbols.iter().map(|Symbol { name, failure, .. }| match failure {
-            None => format!("-Wl,-u,{name}"),
-            Some(kind) => {
-                format!("-Wl,-u,rxe_not_offered_{kind},--defsym={name}=rxe_not_offered_{kind}")
-            }
-        })
+        let offered = self.symbols.iter().filter(|symbol| symbol.failure.is_none());
+        offered.map(|symbol| format!("-Wl,-u,{}", symbol.name))
+    }
+
+    /// C source for the calls that are not offered, because zig's linker cannot define aliases.
+    /// A `long` is the whole register, whatever part of it the caller reads.
+    pub fn refusals(&self) -> String {
+        let define = |Symbol { name, failure, .. }: &Symbol| {
+            let target = format!("rxe_not_offered_{}", failure.as_ref()?);
+            Some(format!("long {target}(void);\nlong {name}(void) {{ return {target}(); }}\n"))
+        };
+        self.symbols.iter().filter_map(define).collect()
     }
 }

@@ -77,7 +77,10 @@ impl Build {
     }
 
     fn link_main(&self, exports: &Exports, artifacts: &Path, out: &Path) -> io::Result<()> {
+        let refusals = artifacts.join("refusals.c");
+        fs::write(&refusals, exports.refusals())?;
         let mut cc = self.link(MAIN, &exports.version_script(), artifacts, out)?;
+        cc.args(["-O2", "-fPIC"]).arg(refusals);
         cc.args(exports.linker_arguments()).arg("-Wl,-u,rxe_on_load,-u,rxe_on_unload");
         cc.arg(artifacts.join("librxe_abi.a"));
         // `nodelete` because the engine's threads outlive any `dlclose`.
@@ -89,11 +92,14 @@ impl Build {
     }
 
     fn link_aliases(&self, exports: &Exports, artifacts: &Path, out: &Path) -> io::Result<()> {
+        // zig links nothing unless it has some source or object.
+        let empty = artifacts.join("empty.c");
+        fs::write(&empty, "")?;
         ALIASES.iter().try_for_each(|alias| {
             let mut cc = self.link(alias, &exports.empty_nodes(), artifacts, out)?;
             // The start files mark the floating-point ABI, without which armhf loads no library.
             cc.args(["-nodefaultlibs", "-Wl,-rpath,$ORIGIN,-z,noexecstack,--no-as-needed"]);
-            succeed(cc.arg(out.join(MAIN)))
+            succeed(cc.arg(&empty).arg(out.join(MAIN)))
         })
     }
 

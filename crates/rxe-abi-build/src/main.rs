@@ -7,7 +7,7 @@ use std::{env, path};
 use rxe_abi_build::{Build, workspace};
 
 const USAGE: &str = "\
-usage: cargo run -p rxe-abi-build -- [--release] [--target TRIPLE] DIRECTORY
+usage: cargo run -p rxe-abi-build -- [--release] [--strip] [--target TRIPLE] DIRECTORY
 
 Writes the C libraries to DIRECTORY. CC names the linker. With RXE_LIBRARIES=DIRECTORY,
 `rxe run` uses them in place of its own, and a build of rxe-cli embeds them.";
@@ -38,6 +38,7 @@ fn parse_arguments() -> Option<(Build, PathBuf)> {
     while let Some(argument) = arguments.next() {
         match argument.to_str() {
             Some("--release") => build.release = true,
+            Some("--strip") => build.strip = true,
             Some("--target") => build.target = Some(arguments.next()?.into_string().ok()?),
             Some(flag) if flag.starts_with('-') => return None,
             _ if out.is_none() => out = Some(argument.into()),

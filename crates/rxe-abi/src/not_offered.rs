@@ -1,6 +1,6 @@
 //! What stands behind the symbols that `exports` marks as not offered.
 //!
-//! Programs bind every symbol as they load, so each must exist. The linker makes them aliases of
+//! Programs bind every symbol as they load, so each must exist. The build makes each call one of
 //! these functions, which is sound whatever their arguments because C callers clean those up.
 
 use std::ffi::{c_int, c_void};

@@ -102,8 +102,8 @@ impl LendingLock {
 fn thread_id() -> u32 {
     THREAD_ID.with(|id| {
         if id.get() == 0 {
-            // SAFETY: the call has no arguments, and cannot fail.
-            id.set(unsafe { libc::gettid() } as u32);
+            // SAFETY: the call has no arguments, and cannot fail. glibc 2.28 has no wrapper for it.
+            id.set(unsafe { libc::syscall(libc::SYS_gettid) } as u32);
         }
         id.get()
     })
