@@ -44,7 +44,7 @@ def test_nothing_is_left_behind(host, killed, switch):
     look = "ip -brief link; cat /proc/mounts /etc/hosts; hostname; find tmp -mindepth 1"
     host.run("mkdir", "tmp", user=lab_user())
     before = host.configure(look)
-    lab = start_lab(host, f"{STRAGGLERS}; read line", *switch, env={"TMPDIR": "tmp"})
+    lab = start_lab(host, f"{STRAGGLERS}; read line", "--check", *switch, env={"TMPDIR": "tmp"})
     namespace = lab.wait_for_output(r"pid:\[\d+\]")[0]
     assert len(members(namespace)) >= 5
     if killed:

@@ -11,6 +11,10 @@ use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use super::failure::Step;
 use super::host::Host;
 
+/// A directory that every host sees, and that goes with the lab even if that is killed.
+pub const COMMON: &str = "/dev/shm/rxe-lab";
+const SHARED_MEMORY: &str = "/dev/shm";
+
 const NONE: Option<&str> = None;
 const PLAIN: MsFlags = MsFlags::MS_NOSUID.union(MsFlags::MS_NODEV);
 
@@ -21,23 +25,31 @@ pub fn for_lab(hosts: u8) -> io::Result<()> {
     fresh("proc", "/proc", MsFlags::MS_NOEXEC)?;
     let names: String = Host::all(hosts).map(|host| format!("{} {host}\n", host.ipv4())).collect();
     replace("/etc/hosts", &format!("127.0.0.1 localhost\n::1 localhost\n{names}"))?;
+    fresh("tmpfs", SHARED_MEMORY, MsFlags::empty())?;
+    fs::create_dir(COMMON)?;
+    fresh("tmpfs", COMMON, MsFlags::empty())?;
     // That cache would answer from the real file.
-    empty("/var/run/nscd")
+    let cache = "/var/run/nscd";
+    if Path::new(cache).is_dir() { fresh("tmpfs", cache, MsFlags::empty()) } else { Ok(()) }
 }
 
 /// Shows a host's own interfaces, and keeps MPI and UCX from taking two hosts for one.
 pub fn for_host() -> io::Result<()> {
-    const CONTROL_GROUPS: &str = "/sys/fs/cgroup";
-    let groups = File::open(CONTROL_GROUPS);
-    fresh("sysfs", "/sys", MsFlags::MS_NOEXEC)?;
-    if let Ok(groups) = groups {
-        bind(&format!("/proc/self/fd/{}", groups.as_raw_fd()), CONTROL_GROUPS)?;
-    }
+    keeping("/sys/fs/cgroup", || fresh("sysfs", "/sys", MsFlags::MS_NOEXEC))?;
     replace(
         "/proc/sys/kernel/random/boot_id",
         &fs::read_to_string("/proc/sys/kernel/random/uuid")?,
     )?;
-    empty("/dev/shm")
+    keeping(COMMON, || fresh("tmpfs", SHARED_MEMORY, MsFlags::empty()))
+}
+
+/// Brings a directory back, if there was one, after `cover` has hidden it.
+fn keeping(directory: &str, cover: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+    let kept = File::open(directory);
+    cover()?;
+    let Ok(kept) = kept else { return Ok(()) };
+    fs::create_dir_all(directory)?;
+    bind(&format!("/proc/self/fd/{}", kept.as_raw_fd()), directory)
 }
 
 fn fresh(kind: &str, target: &str, flags: MsFlags) -> io::Result<()> {
@@ -48,10 +60,6 @@ fn fresh(kind: &str, target: &str, flags: MsFlags) -> io::Result<()> {
         outcome => outcome,
     }
     .trying_to(format_args!("mount {target}"))
-}
-
-fn empty(directory: &str) -> io::Result<()> {
-    if Path::new(directory).is_dir() { fresh("tmpfs", directory, MsFlags::empty()) } else { Ok(()) }
 }
 
 /// Covers a file with one that is only in memory.

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::io;
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{ValueHint, value_parser};
@@ -12,14 +13,15 @@ use super::isolation::{self, Obstacle};
 use super::network::Network;
 use super::switch::{self, Switch};
 use super::{environment, mounts, station, terminal};
-use crate::explain;
 use crate::private::this_program;
 use crate::run::init::Supervisor;
+use crate::{explain, testing};
 
 const EXAMPLES: &str = "\
 Examples:
   rxe lab -- sh -c 'rxe on 1 rping -s -C 5 & sleep 1; rxe on 2 rping -c -a host1 -C 5'
   rxe lab --hosts 4 -- mpirun -H host1,host2,host3,host4 ./program
+  rxe lab --check --min-bytes 1M -- make check
   rxe lab --delay 10ms --rate 1Gb --loss 0.1% --pcap lab.pcap
 
 Host N is hostN, at 192.0.2.N and 2001:db8::N, with the device rxe0 on eth0. The command runs on
@@ -46,6 +48,9 @@ pub struct Args {
     #[arg(value_name = "PROGRAM", trailing_var_arg = true)]
     #[arg(value_hint = ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
+
+    #[command(flatten)]
+    test: testing::Options,
 }
 
 impl Args {
@@ -68,6 +73,8 @@ impl Args {
             terminal::take_for_new_group().trying_to("take the terminal")?;
         }
         let mut network = self.build().map_err(|error| obstacle.explain(error))?;
+        let test = self.test.begin_in(Path::new(mounts::COMMON));
+        let test = test.map_err(|error| io::Error::other(error.to_string()))?;
         let switch = Switch::start(network.take_taps(), &self.switch, capture)?;
 
         if self.command.is_empty() {
@@ -80,8 +87,9 @@ impl Args {
         let mut command = this_program();
         command.args(["on", &Host::FIRST.to_string(), "--"]).args(&self.command);
         environment::furnish(&mut command);
+        test.apply(&mut command);
         let program = supervisor.spawn(&mut command).trying_to("start the command")?;
-        let status = supervisor.wait(program);
+        let status = test.conclude(|| Ok(supervisor.wait(program)))?;
         switch.map(Switch::stop).transpose()?;
         Ok(status.into())
     }

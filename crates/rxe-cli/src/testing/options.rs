@@ -2,7 +2,7 @@
 
 use std::error::Error;
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use rxe_check::run::{Directory, Plan};
@@ -67,6 +67,11 @@ pub struct Options {
 impl Options {
     /// Reads the files that the options name, and makes those of the run.
     pub fn begin(&self) -> Result<Run<'_>, Box<dyn Error>> {
+        self.begin_in(&std::env::temp_dir())
+    }
+
+    /// The same, with the run's directory in `parent`.
+    pub fn begin_in(&self, parent: &Path) -> Result<Run<'_>, Box<dyn Error>> {
         let limits =
             self.limits.as_ref().map(|path| devinfo::read(path, self.limits_of.as_deref()));
         let is_wanted = |rule: &Rule| self.check && !self.skip.contains(rule);
@@ -83,7 +88,7 @@ impl Options {
         let report = self.report.as_ref().map(create).transpose()?;
         let has_plan = self.check || self.limits.is_some() || self.fails_calls() || self.breakable;
         let is_watched = has_plan || self.summary || self.min_bytes.is_some() || report.is_some();
-        let scratch = is_watched.then(|| Scratch::new(&plan)).transpose()?;
+        let scratch = is_watched.then(|| Scratch::new(parent, &plan)).transpose()?;
 
         let carrier = if self.breakable { Some(carrier::Choice::Udp) } else { self.carrier };
         let variables = [

@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{self, Path, PathBuf};
 use std::time::Duration;
-use std::{env, io, process};
+use std::{io, process};
 
 use rxe_check::run::{Directory, Plan};
 
@@ -21,10 +21,9 @@ pub struct Scratch {
 }
 
 impl Scratch {
-    pub fn new(plan: &Plan) -> Result<Self, String> {
-        let parent = env::temp_dir();
-        sweep(&parent);
-        Self::create(&parent, plan).map_err(|error| {
+    pub fn new(parent: &Path, plan: &Plan) -> Result<Self, String> {
+        sweep(parent);
+        Self::create(parent, plan).map_err(|error| {
             format!("cannot make a directory in {}: {error}; set TMPDIR", parent.display())
         })
     }

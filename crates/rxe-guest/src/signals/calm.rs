@@ -87,7 +87,8 @@ impl State {
             // SAFETY: the details fit in `info`, which is as long as the kernel expects.
             unsafe {
                 info.as_mut_ptr().cast::<Details>().write(details);
-                let (process, thread, signal) = (libc::getpid(), libc::gettid(), signal as c_int);
+                let (process, thread, signal) =
+                    (libc::getpid(), libc::syscall(libc::SYS_gettid), signal as c_int);
                 if libc::syscall(libc::SYS_rt_tgsigqueueinfo, process, thread, signal, &info) < 0 {
                     libc::raise(signal);
                 }
