@@ -11,7 +11,7 @@ from daemon.scripts import needs_real_users
 from harness import compile_c, rxe, rxe_run, start_daemon
 from harness.process import check_output
 
-LOADER = Path(__file__).with_name("loader.c")
+LOADER = Path(__file__).parent / "loading/loader.c"
 MONTH = 30 * 24 * 60 * 60
 
 

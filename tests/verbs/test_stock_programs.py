@@ -46,7 +46,9 @@ def test_the_device_is_listed_and_described(ends):
     described = host.run(*run_on(host, "ibv_devinfo", "-v"))
     assert listed.stderr == described.stderr == ""
     assert re.search(r"rxe0\s+[0-9a-f]{16}", listed.stdout)
-    assert "PORT_ACTIVE" in described.stdout and "Unknown" not in described.stdout
+    assert "PORT_ACTIVE" in described.stdout
+    # Older tools have no names for the paging capabilities of FLUSH and atomic WRITE.
+    assert set(re.findall(r"Unknown.*", described.stdout)) <= {"Unknown flags: 0xC0"}
     assert re.search(rf"GID\[  1\]:\s+::ffff:{host.ipv4}, RoCE v2", described.stdout)
 
 

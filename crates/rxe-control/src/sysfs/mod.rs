@@ -16,6 +16,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use self::counters::hardware_counters;
+#[cfg(feature = "plane")]
 pub(crate) use self::directory::Directory;
 #[cfg(feature = "plane")]
 pub(crate) use self::places::REFRESH_AT_LEAST;
