@@ -243,7 +243,7 @@ mod tests {
     fn a_bad_file_is_refused_with_its_line() {
         for (text, reason) in [
             (SAMPLE.replace("\t100\n", "\t1 000\n"), "line 8: max_qp_wr cannot be \"1 000\""),
-            (SAMPLE[..200].into(), "line 1: small_0 has no max_qp"),
+            (SAMPLE[..200].into(), "line 1: small_0 has no max_sge"),
             (SAMPLE.replace("hca_id", "id"), "line 6: max_mr_size comes before any hca_id"),
             ("No IB devices found\n".into(), "no line has an hca_id"),
         ] {
