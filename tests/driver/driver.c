@@ -32,8 +32,6 @@ long syscall(long number, ...)
 static void *carry(void *argument)
 {
 	struct courier *courier = argument;
-	sigset_t all;
-	CHECK(!sigfillset(&all) && !pthread_sigmask(SIG_BLOCK, &all, NULL));
 	for (unsigned delay; read(courier->orders[0], &delay, sizeof delay) == sizeof delay;) {
 		usleep(delay);
 		CHECK(!post(&courier->from, IBV_WR_SEND, buffer_of(&courier->from, 8), NULL, 0));
@@ -58,7 +56,11 @@ struct courier *start_courier(void)
 
 	connect_ends(from, &courier->to);
 	CHECK(!pipe(courier->orders));
+	/* It must take none of the tests' signals, even before it first runs. */
+	sigset_t all, mask;
+	CHECK(!sigfillset(&all) && !pthread_sigmask(SIG_BLOCK, &all, &mask));
 	spawn(carry, courier);
+	CHECK(!pthread_sigmask(SIG_SETMASK, &mask, NULL));
 	return courier;
 }
 

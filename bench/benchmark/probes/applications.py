@@ -24,7 +24,7 @@ def tcp_choices() -> Choices:
 
 
 @contextmanager
-def _contender(pair: Pair, tcp: Setting | None) -> Iterator[Pair]:
+def contender(pair: Pair, tcp: Setting | None) -> Iterator[Pair]:
     """A pair whose `start_verbs` gives a program rxe, or else leaves it to TCP."""
     if tcp is None:
         yield pair
@@ -37,7 +37,7 @@ def _contender(pair: Pair, tcp: Setting | None) -> Iterator[Pair]:
 def request_response(
     bed: Testbed, seconds: float, tcp: Setting | None, connections: int, pinned: bool = True
 ) -> Figures:
-    with _contender(bed.veth() if pinned else bed.unpinned(), tcp) as pair:
+    with contender(bed.veth() if pinned else bed.unpinned(), tcp) as pair:
         path = program("request-response")
         place = ("tcp" if tcp else "verbs", pair.server.address, next(bed.ports), connections)
         pair.server.start_verbs(path, "serve", *place).wait_for_output("^ready")
@@ -49,7 +49,7 @@ def spinning_choices() -> Choices:
 
 
 def spinning_threads(bed: Testbed, seconds: float, tcp: Setting | None) -> Figures:
-    with _contender(bed.unpinned(), tcp) as pair:
+    with contender(bed.unpinned(), tcp) as pair:
         path = program("spinning-threads")
         place = (f"tcp-{tcp['sockets']}" if tcp else "verbs", pair.server.address, next(bed.ports))
         pair.server.start_verbs(path, "serve", *place).wait_for_output("^ready")
@@ -61,7 +61,7 @@ def valkey(
 ) -> Figures:
     assert bed.valkey
     server, benchmark = (stage(bed.valkey / name) for name in VALKEY_PROGRAMS)
-    with _contender(where or bed.veth(), tcp) as pair:
+    with contender(where or bed.veth(), tcp) as pair:
         address, port = pair.server.address, next(bed.ports)
         rdma = () if tcp else ("--rdma-bind", address, "--rdma-port", port)
         flags = ("--bind", address, "--port", port, "--protected-mode", "no", "--save", "")
@@ -80,7 +80,7 @@ def valkey(
 
 def qperf(bed: Testbed, seconds: float, tcp: Setting | None) -> Figures:
     """The mean time one way, in microseconds. Both tests sleep while they wait."""
-    with _contender(bed.veth(), tcp) as pair:
+    with contender(bed.veth(), tcp) as pair:
         port = next(bed.ports)
         pair.server.wait_for_port(pair.server.start_verbs("qperf", "-lp", port), port)
         test = ("tcp_lat",) if tcp else ("-cm1", "rc_lat")
@@ -122,7 +122,7 @@ def ucx_microseconds(
 
 def ucx(bed: Testbed, seconds: float, tcp: Setting | None, test: str) -> Figures:
     size, count = UCX_SIZES[test], UCX_MESSAGES_PER_SECOND[test] * seconds
-    with _contender(bed.veth(), tcp) as pair:
+    with contender(bed.veth(), tcp) as pair:
         microseconds = ucx_microseconds(bed, pair, _ucx_environment(tcp), test, size, count)
     if test == "tag_lat":
         return {"one_way": microseconds}

@@ -8,7 +8,7 @@ from harness import Argument, Failure, counters, wait_for_listener
 
 from ..sweep import Choices, Setting
 from ..testbed import Pair, Testbed, largest_buffer
-from .applications import _contender, tcp_choices
+from .applications import contender, tcp_choices
 from .common import ROUND_TRIPS_PER_SECOND, TIMEOUT, Figures, find
 
 BULK = 1 << 20
@@ -22,7 +22,7 @@ def bulk_choices() -> Choices:
 
 
 def _rstream(bed: Testbed, where: Pair, tcp: Setting | None, *options: Argument) -> Figures:
-    with _contender(where, tcp) as pair:
+    with contender(where, tcp) as pair:
         port = next(bed.ports)
         command = ("rstream", "-p", port, *options, *(("-T", "sockets") if tcp else ()))
         server = pair.server.start_verbs(*command, "-b", pair.server.address)
