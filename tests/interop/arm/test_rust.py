@@ -6,7 +6,8 @@ import re
 BULK = ("paths::", "isolation::", "notices::marks_alone", "congestion::a_hundred")
 
 
-def test_the_core_the_rings_and_the_c_layouts_hold_on_arm(target):
+def test_the_core_the_rings_and_the_c_layouts_hold_on_arm(target, monkeypatch):
+    monkeypatch.setenv("RXE_SEEDS", "60")
     crates = (f"--package=rxe-{name}" for name in ("core", "crc", "abi", "shm"))
     output = target.cargo("test", *crates, "--tests", "--", *(f"--skip={name}" for name in BULK))
     passed = re.findall(r"^test (\S+) .*\.\.\. ok$", output, re.M)
