@@ -4,12 +4,13 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use crate::event::Deadline;
-use crate::{Cq, Device, Error, ObjectId, Result};
+use crate::{Device, Error, ObjectId, Result};
 
 /// Lets one thread sleep on many completion queues, or on those and other descriptors.
 ///
-/// A queue that has been [armed](Cq::arm) announces its next completion here, once. The channel's
-/// descriptor is readable while an announcement waits. For a single queue, [`Cq::wait`] is simpler.
+/// A queue that has been [armed](crate::Cq::arm) announces its next completion here, once. The channel's
+/// descriptor is readable while an announcement waits. For a single queue,
+/// [`Cq::wait`](crate::Cq::wait) is simpler.
 ///
 /// ```
 /// # use rxe_verbs::*;
@@ -46,11 +47,6 @@ impl Device {
 }
 
 impl CompletionChannel {
-    /// Makes a queue for `capacity` completions that announces them here.
-    pub fn create_cq(&self, capacity: u32) -> Result<Cq> {
-        Cq::new(&self.device, Some(self), capacity)
-    }
-
     /// Takes an announcement if one waits, and says which queue made it.
     pub fn poll(&self) -> Result<Option<ObjectId>> {
         self.device.context.check_process().map_err(Error::runtime)?;

@@ -2,11 +2,10 @@
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use rxe_runtime::{self as runtime, CqSpec};
 
-use crate::poll::Sources;
+use crate::sources::Sources;
 use crate::{Arm, Completion, CompletionChannel, Device, Error, ObjectId, Result};
 
 /// A completion queue: where finished work is reported, and its buffers come back.
@@ -32,12 +31,15 @@ impl Device {
     }
 }
 
+impl CompletionChannel {
+    /// Makes a queue for `capacity` completions that announces them here.
+    pub fn create_cq(&self, capacity: u32) -> Result<Cq> {
+        Cq::new(&self.device, Some(self), capacity)
+    }
+}
+
 impl Cq {
-    pub(crate) fn new(
-        device: &Device,
-        channel: Option<&CompletionChannel>,
-        capacity: u32,
-    ) -> Result<Self> {
+    fn new(device: &Device, channel: Option<&CompletionChannel>, capacity: u32) -> Result<Self> {
         let id = ObjectId::new();
         let spec = CqSpec { capacity, channel: channel.map(|channel| &channel.inner), token: id.0 };
         let inner = device.context.create_cq(spec).map_err(Error::runtime)?;
@@ -51,15 +53,11 @@ impl Cq {
         self.id
     }
 
-    /// Sleeps until there is a completion, for at most `timeout` unless that is `None`.
-    ///
-    /// A queue that was made by a [`CompletionChannel`] is waited for through that.
-    pub fn wait(&self, timeout: impl Into<Option<Duration>>) -> Result<Completion> {
-        if let Some(completion) = self.first_look()? {
-            return Ok(completion);
-        }
-        let sleeper = self.sleeper()?;
-        sleeper.channel.until(timeout.into(), || sleeper.arm_and_poll())
+    /// Takes the oldest completion, if there is one. Polling an empty queue runs the protocol on
+    /// the calling thread, which makes this the way to the lowest latency.
+    #[inline]
+    pub fn poll(&self) -> Result<Option<Completion>> {
+        self.sources.poll().map_err(Error::runtime)
     }
 
     /// Asks for one announcement on its [`CompletionChannel`], for the next completion. One that

@@ -1,12 +1,13 @@
 //! Open devices.
 
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use rxe_runtime::Context;
 
 use crate::event::{self, Deadline};
-use crate::{DeviceOptions, Error, Event, Gid, Mtu, Result};
+use crate::{Error, Event, Gid, Mtu, Result};
 
 /// An open RDMA device, with one port.
 ///
@@ -14,27 +15,13 @@ use crate::{DeviceOptions, Error, Event, Gid, Mtu, Result};
 #[derive(Clone)]
 pub struct Device {
     pub(crate) context: Context,
-    pub(crate) sockets: crate::net::Sockets,
+    /// What the streams of a device and its clones share, while there are any.
+    pub(crate) sockets: Arc<Mutex<Weak<rxe_sockets::Stack>>>,
 }
 
 crate::debug_with!(Device: info);
 
 impl Device {
-    /// Opens the daemon's first device, or with no daemon a private one on loopback.
-    pub fn open() -> Result<Self> {
-        Self::options().open()
-    }
-
-    /// Chooses a device, or asks for injected faults or a capture.
-    pub fn options() -> DeviceOptions {
-        DeviceOptions::default()
-    }
-
-    /// The devices that can be opened.
-    pub fn list() -> Result<Vec<DeviceInfo>> {
-        Self::options().list()
-    }
-
     pub(crate) fn new(context: Context) -> Self {
         Self { context, sockets: Default::default() }
     }

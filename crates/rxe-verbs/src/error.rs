@@ -8,7 +8,7 @@ use rxe_core::failure::Failure;
 use rxe_core::work;
 use rxe_runtime as runtime;
 
-use crate::{Buffers, CompletionKind, Status};
+use crate::{CompletionKind, Status};
 
 /// The result of a call that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -148,35 +148,5 @@ impl From<Error> for io::Error {
             _ => io::ErrorKind::Other,
         };
         Self::new(kind, error)
-    }
-}
-
-/// A work request was refused, and its buffers are handed back.
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct PostError {
-    /// Why it was refused.
-    pub error: Error,
-    /// The buffers that it had, unchanged.
-    pub buffers: Buffers,
-}
-
-impl fmt::Display for PostError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.error.fmt(f)
-    }
-}
-
-impl std::error::Error for PostError {}
-
-impl From<PostError> for Error {
-    fn from(refused: PostError) -> Self {
-        refused.error
-    }
-}
-
-impl From<PostError> for io::Error {
-    fn from(refused: PostError) -> Self {
-        refused.error.into()
     }
 }

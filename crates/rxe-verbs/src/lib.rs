@@ -36,10 +36,11 @@ mod ledger;
 mod memory;
 mod open;
 mod pd;
-mod poll;
+mod post_error;
 mod qp;
 mod request;
 mod sleeper;
+mod sources;
 mod srq;
 
 pub use address::{AddressHandle, RouteOptions};
@@ -47,13 +48,14 @@ pub use channel::CompletionChannel;
 pub use completion::{Completion, Sender};
 pub use cq::Cq;
 pub use device::{Device, DeviceInfo, ThreadDomain};
-pub use error::{Error, ErrorKind, PostError, Result};
+pub use error::{Error, ErrorKind, Result};
 pub use event::{Event, ObjectId};
 pub use memory::{
     Access, Buffer, Buffers, DeviceMemory, Region, Remote, SharedRegion, Span, Window,
 };
 pub use open::DeviceOptions;
 pub use pd::Pd;
+pub use post_error::PostError;
 pub use qp::{ConnectOptions, Endpoint, Qp, QpBuilder};
 pub use request::{Local, Request};
 pub use rxe_core::completion::{CompletionKind, Status};

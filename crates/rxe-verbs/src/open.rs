@@ -31,6 +31,23 @@ pub struct DeviceOptions {
     capture: Option<PathBuf>,
 }
 
+impl Device {
+    /// Opens the daemon's first device, or with no daemon a private one on loopback.
+    pub fn open() -> Result<Self> {
+        Self::options().open()
+    }
+
+    /// Chooses a device, or asks for injected faults or a capture.
+    pub fn options() -> DeviceOptions {
+        DeviceOptions::default()
+    }
+
+    /// The devices that can be opened.
+    pub fn list() -> Result<Vec<DeviceInfo>> {
+        Self::options().list()
+    }
+}
+
 impl DeviceOptions {
     /// Opens the device with this name, such as `rxe0`, and not the first.
     pub fn name(self, name: impl Into<String>) -> Self {
@@ -95,7 +112,7 @@ impl DeviceOptions {
         engine.open(device.id).map(Device::new).map_err(Error::runtime)
     }
 
-    pub(crate) fn list(&self) -> Result<Vec<DeviceInfo>> {
+    fn list(&self) -> Result<Vec<DeviceInfo>> {
         let devices = self.engine()?.devices().map_err(Error::runtime)?;
         Ok(devices.into_iter().map(DeviceInfo::new).collect())
     }

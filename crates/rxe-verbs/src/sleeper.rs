@@ -2,6 +2,7 @@
 
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 use crate::{Arm, Completion, CompletionChannel, Cq, Device, Error, Result};
 
@@ -12,6 +13,17 @@ pub(crate) struct Sleeper<'a> {
 }
 
 impl Cq {
+    /// Sleeps until there is a completion, for at most `timeout` unless that is `None`.
+    ///
+    /// A queue that was made by a [`CompletionChannel`] is waited for through that.
+    pub fn wait(&self, timeout: impl Into<Option<Duration>>) -> Result<Completion> {
+        if let Some(completion) = self.first_look()? {
+            return Ok(completion);
+        }
+        let sleeper = self.sleeper()?;
+        sleeper.channel.until(timeout.into(), || sleeper.arm_and_poll())
+    }
+
     /// The poll that a wait begins with.
     pub(crate) fn first_look(&self) -> Result<Option<Completion>> {
         self.own_channel().and_then(|_| self.poll())

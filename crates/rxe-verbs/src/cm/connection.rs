@@ -1,14 +1,12 @@
 //! An established connection.
 
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::ops::Deref;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use rxe_runtime::cm::{Channel, Id};
 
-use super::Options;
-use super::handshake::Handshake;
 use crate::event::{self, Deadline};
 use crate::{Error, Qp, Result};
 
@@ -30,18 +28,6 @@ pub struct Connection {
 crate::debug_with!(Connection: local_addr, peer_addr);
 
 impl Connection {
-    /// Connects `qp` to a [`Listener`](super::Listener). Post receives on it first.
-    ///
-    /// Of a name's addresses, the first that the queue pair's device can reach is used.
-    pub fn connect(qp: Qp, address: impl ToSocketAddrs) -> Result<Self> {
-        Self::connect_with(qp, address, &Options::default())
-    }
-
-    /// As [`connect`](Self::connect), with options.
-    pub fn connect_with(qp: Qp, address: impl ToSocketAddrs, options: &Options) -> Result<Self> {
-        Handshake::connect(qp, address, options)?.wait()
-    }
-
     /// This end's address.
     pub fn local_addr(&self) -> SocketAddr {
         self.local

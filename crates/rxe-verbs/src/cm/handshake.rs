@@ -71,6 +71,20 @@ impl Options {
     }
 }
 
+impl Connection {
+    /// Connects `qp` to a [`Listener`](super::Listener). Post receives on it first.
+    ///
+    /// Of a name's addresses, the first that the queue pair's device can reach is used.
+    pub fn connect(qp: Qp, address: impl ToSocketAddrs) -> Result<Self> {
+        Self::connect_with(qp, address, &Options::default())
+    }
+
+    /// As [`connect`](Self::connect), with options.
+    pub fn connect_with(qp: Qp, address: impl ToSocketAddrs, options: &Options) -> Result<Self> {
+        Handshake::connect(qp, address, options)?.wait()
+    }
+}
+
 /// A connection whose peer has yet to answer. Dropping it gives up.
 pub(crate) struct Handshake {
     connection: Connection,

@@ -7,7 +7,7 @@ use std::slice;
 use std::sync::Arc;
 
 use super::allocation::Allocation;
-use crate::{Access, Buffers, Error, ErrorKind, Pd, Region, Result, Span};
+use crate::{Access, Error, ErrorKind, Pd, Region, Result, Span};
 
 /// Registered bytes that no peer can reach, used as a slice.
 ///
@@ -44,8 +44,9 @@ struct Node {
     offset: usize,
     capacity: usize,
     len: usize,
-    /// Buffers chain themselves, so that lists of them take no allocation.
-    rest: Buffers,
+    /// Buffers chain themselves, so that lists of them take no allocation. Outside a list there is
+    /// no rest.
+    rest: Option<Buffer>,
 }
 
 /// The region comes first, so that the engine has let go of the memory before it is freed.
@@ -90,7 +91,7 @@ impl Pd {
 
 impl Buffer {
     fn new(block: Arc<Block>, offset: usize, len: usize) -> Self {
-        Self(Box::new(Node { block, offset, capacity: len, len, rest: Buffers::default() }))
+        Self(Box::new(Node { block, offset, capacity: len, len, rest: None }))
     }
 
     /// How many bytes it can hold.
@@ -127,12 +128,12 @@ impl Buffer {
     }
 
     #[inline]
-    pub(super) fn rest(&self) -> &Buffers {
-        &self.0.rest
+    pub(super) fn rest(&self) -> Option<&Self> {
+        self.0.rest.as_ref()
     }
 
     #[inline]
-    pub(super) fn rest_mut(&mut self) -> &mut Buffers {
+    pub(super) fn rest_mut(&mut self) -> &mut Option<Self> {
         &mut self.0.rest
     }
 

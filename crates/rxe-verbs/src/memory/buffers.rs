@@ -20,15 +20,15 @@ impl Buffers {
     /// Looks at the buffers without taking them.
     #[inline]
     pub fn iter(&self) -> impl Iterator<Item = &Buffer> {
-        iter::successors(self.0.as_ref(), |buffer| buffer.rest().0.as_ref())
+        iter::successors(self.0.as_ref(), |buffer| buffer.rest())
     }
 
     /// Puts `front` before these, in a time that depends only on its own length.
     #[inline]
-    pub(crate) fn prepend(&mut self, front: Self) {
-        let back = mem::replace(self, front);
-        let mut end = self;
-        while let Some(ref mut buffer) = end.0 {
+    pub(crate) fn prepend(&mut self, mut front: Self) {
+        let back = mem::replace(&mut self.0, front.0.take());
+        let mut end = &mut self.0;
+        while let Some(buffer) = end {
             end = buffer.rest_mut();
         }
         *end = back;
@@ -37,8 +37,8 @@ impl Buffers {
     /// Sets the lengths to what a message of `len` bytes has filled.
     #[inline]
     pub(crate) fn filled(&mut self, mut len: usize) {
-        let mut list = self;
-        while let Some(buffer) = &mut list.0 {
+        let mut list = &mut self.0;
+        while let Some(buffer) = list {
             len -= buffer.fill_from(len);
             list = buffer.rest_mut();
         }
@@ -51,7 +51,7 @@ impl Iterator for Buffers {
     #[inline]
     fn next(&mut self) -> Option<Buffer> {
         let mut first = self.0.take()?;
-        self.0 = first.rest_mut().0.take();
+        self.0 = first.rest_mut().take();
         Some(first)
     }
 }
@@ -60,7 +60,7 @@ impl FromIterator<Buffer> for Buffers {
     #[inline]
     fn from_iter<I: IntoIterator<Item = Buffer>>(buffers: I) -> Self {
         let mut list = Self::default();
-        buffers.into_iter().fold(&mut list, |end, buffer| end.0.insert(buffer).rest_mut());
+        buffers.into_iter().fold(&mut list.0, |end, buffer| end.insert(buffer).rest_mut());
         list
     }
 }

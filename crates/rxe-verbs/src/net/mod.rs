@@ -15,16 +15,13 @@ mod listener;
 mod stream;
 
 use std::io;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::Arc;
 
 pub use listener::StreamListener;
 use rxe_sockets::Stack;
 pub use stream::Stream;
 
 use crate::{Device, Error, lock};
-
-/// What the streams of a device and its clones share, while there are any.
-pub(crate) type Sockets = Arc<Mutex<Weak<Stack>>>;
 
 impl Device {
     fn stack(&self) -> io::Result<Arc<Stack>> {

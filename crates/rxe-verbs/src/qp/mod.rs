@@ -12,7 +12,7 @@ pub(crate) use post::post_receive;
 use rxe_core::qp::Changes;
 
 use crate::ledger::Ledger;
-use crate::poll::Sources;
+use crate::sources::Sources;
 use crate::{Buffers, Error, ErrorKind, Gid, ObjectId, Pd, QpKind, Qpn, Result, State, Status};
 
 /// A queue pair: one end of a connection, or a datagram socket.

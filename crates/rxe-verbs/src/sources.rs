@@ -9,16 +9,7 @@ use rxe_core::failure::Failure;
 use rxe_runtime as runtime;
 
 use crate::ledger::{self, Ticket};
-use crate::{Completion, Cq, Error, Qpn, Result, Status, lock};
-
-impl Cq {
-    /// Takes the oldest completion, if there is one. Polling an empty queue runs the protocol on
-    /// the calling thread, which makes this the way to the lowest latency.
-    #[inline]
-    pub fn poll(&self) -> Result<Option<Completion>> {
-        self.sources.poll().map_err(Error::runtime)
-    }
-}
+use crate::{Completion, Qpn, Status, lock};
 
 /// What reports to a completion queue. It lasts as long as any of them, or the queue.
 pub(crate) struct Sources {
@@ -47,7 +38,7 @@ impl Sources {
     }
 
     #[inline]
-    fn poll(&self) -> Result<Option<Completion>, runtime::Error> {
+    pub(crate) fn poll(&self) -> Result<Option<Completion>, runtime::Error> {
         loop {
             let mut taken = None;
             self.queue.poll(1, |done| taken = Some(done))?;
