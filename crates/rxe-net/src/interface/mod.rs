@@ -11,30 +11,10 @@ use rxe_core::Gid;
 
 use crate::netlink::{Netlink, RouteQuery};
 
+pub use crate::netlink::links::Interface;
 pub use gids::{ESCAPE_INDEX, GidTable, MAX_GIDS, Readers};
 pub use proof::await_proof;
 pub use watch::Watcher;
-
-/// A network interface at one moment.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Interface {
-    /// The name, which can change.
-    pub name: String,
-    /// The index, which cannot.
-    pub index: u32,
-    /// The hardware address, or zeros if it has none.
-    pub mac: [u8; 6],
-    /// The largest IP packet that it carries.
-    pub mtu: u32,
-    /// Whether it is up and has a carrier.
-    pub up: bool,
-    /// Whether it is the loopback interface.
-    pub loopback: bool,
-    /// The addresses that can be a packet's source, in the kernel's order.
-    pub addresses: Vec<IpAddr>,
-    /// The link-local addresses that cannot yet, because duplicate address detection is under way.
-    pub unproven_link_local: Vec<IpAddr>,
-}
 
 impl Interface {
     /// Lists the interfaces of the calling thread's network namespace.

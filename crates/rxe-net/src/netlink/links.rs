@@ -5,13 +5,33 @@ use std::net::IpAddr;
 
 use super::Netlink;
 use super::message::{Request, address, attribute, text, word};
-use crate::interface::Interface;
 
 /// The lengths of `ifinfomsg`, `ifaddrmsg` and `tcmsg`. Each has the interface's index at byte 4.
 const LINK_LEN: usize = 16;
 const ADDRESS_LEN: usize = 8;
 const QUEUE_LEN: usize = 20;
 const INDEX_AT: usize = 4;
+
+/// A network interface at one moment.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Interface {
+    /// The name, which can change.
+    pub name: String,
+    /// The index, which cannot.
+    pub index: u32,
+    /// The hardware address, or zeros if it has none.
+    pub mac: [u8; 6],
+    /// The largest IP packet that it carries.
+    pub mtu: u32,
+    /// Whether it is up and has a carrier.
+    pub up: bool,
+    /// Whether it is the loopback interface.
+    pub loopback: bool,
+    /// The addresses that can be a packet's source, in the kernel's order.
+    pub addresses: Vec<IpAddr>,
+    /// The link-local addresses that cannot yet, because duplicate address detection is under way.
+    pub unproven_link_local: Vec<IpAddr>,
+}
 
 impl Netlink {
     /// Every interface, without its addresses.

@@ -3,7 +3,7 @@
 //! The kernel answers within the call that asks, so nothing here waits, and nothing allocates once
 //! the socket is open.
 
-mod links;
+pub(crate) mod links;
 mod message;
 mod routes;
 mod wiring;

@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 use super::Netlink;
+use super::links::Interface;
 use super::message::Request;
-use crate::interface::Interface;
 
 const CREATE: i32 = libc::NLM_F_CREATE | libc::NLM_F_EXCL;
 const VETH_INFO_PEER: u16 = 1;

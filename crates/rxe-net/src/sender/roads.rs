@@ -41,8 +41,9 @@ pub(super) struct Roads {
 
 impl Roads {
     pub fn new(settings: &Settings) -> io::Result<Self> {
-        let shared = settings.sharing.get_or_open(settings)?;
-        let (mut settings, private) = (settings.clone(), SendSocket::open(settings)?);
+        let &Settings { interface, source_ports, send_buffer, ref sharing, .. } = settings;
+        let shared = sharing.get_or_open(|| Shared::open(interface, source_ports, send_buffer))?;
+        let (mut settings, private) = (settings.clone(), SendSocket::open(send_buffer)?);
         settings.segmentation &= private.segments;
         let exits = shared.sockets.iter().map(|(s, port)| Exit::shared(Arc::clone(s), *port));
         Ok(Self {

@@ -13,7 +13,6 @@ use rxe_core::Slot;
 use rxe_core::link::Flow;
 
 use super::socket::SendSocket;
-use crate::Settings;
 use crate::netlink::Netlink;
 
 /// How many slots of a host are told apart by the source port alone.
@@ -34,17 +33,17 @@ impl Shared {
     /// The place among the sockets of the one for this host.
     pub const LOCAL: usize = 0;
 
-    fn open(settings: &Settings) -> io::Result<Self> {
+    pub fn open(interface: u32, source_ports: u16, send_buffer: usize) -> io::Result<Self> {
         let open = |place| {
-            let socket = SendSocket::open(settings)?;
-            let interface = if place == Self::LOCAL { 0 } else { settings.interface };
+            let socket = SendSocket::open(send_buffer)?;
+            let interface = if place == Self::LOCAL { 0 } else { interface };
             socket.bind_to_all(interface).map(|port| (Arc::new(socket), port))
         };
         let netlink = match Netlink::open() {
             Err(e) if matches!(e.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => Err(e)?,
             netlink => netlink.ok().map(Mutex::new),
         };
-        let sockets = (0..=settings.source_ports.into()).map(open).collect::<Result<_, _>>()?;
+        let sockets = (0..=source_ports.into()).map(open).collect::<Result<_, _>>()?;
         Ok(Self { sockets, netlink })
     }
 
@@ -69,9 +68,12 @@ fn hop_limit(Flow { route, slot }: &Flow) -> u8 {
 pub(crate) struct Sharing(Arc<Mutex<Weak<Shared>>>);
 
 impl Sharing {
-    pub(super) fn get_or_open(&self, settings: &Settings) -> io::Result<Arc<Shared>> {
+    pub(super) fn get_or_open(
+        &self,
+        open: impl FnOnce() -> io::Result<Shared>,
+    ) -> io::Result<Arc<Shared>> {
         let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let shared = known.upgrade().map_or_else(|| Shared::open(settings).map(Arc::new), Ok)?;
+        let shared = known.upgrade().map_or_else(|| open().map(Arc::new), Ok)?;
         *known = Arc::downgrade(&shared);
         Ok(shared)
     }
@@ -93,7 +95,7 @@ mod tests {
 
     #[test]
     fn no_two_slots_agree_in_port_and_hop_limit_whatever_limits_are_asked_for() {
-        let shared = Shared::open(&Settings::new(1, 0)).unwrap();
+        let shared = Shared::open(1, SOURCE_PORTS, 1 << 16).unwrap();
         let mut owners = HashMap::new();
         for slot in (0..=Slot::MULTICAST.0).map(Slot) {
             for hop_limit in 0..=u8::MAX {

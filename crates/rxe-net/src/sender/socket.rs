@@ -10,7 +10,6 @@ use rxe_core::Gid;
 use rxe_core::link::Route;
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use crate::Settings;
 use crate::sys;
 
 /// It serves both address families, and is never connected.
@@ -28,7 +27,7 @@ pub(super) struct SendSocket {
 
 impl SendSocket {
     /// Opens a socket with no port yet.
-    pub fn open(settings: &Settings) -> io::Result<Self> {
+    pub fn open(send_buffer: usize) -> io::Result<Self> {
         let open = |domain| {
             rxe_guest::above_stdio(|| Socket::new(domain, Type::DGRAM.nonblocking(), None))
         };
@@ -47,7 +46,7 @@ impl SendSocket {
             // Otherwise a packet that the transmit queue turns away passes for sent.
             _ = sys::set_option(&socket, level, errors, 1);
         }
-        socket.set_send_buffer_size(settings.send_buffer)?;
+        socket.set_send_buffer_size(send_buffer)?;
         // Nothing reads this socket, and strays would take the little room that errors need.
         socket.set_recv_buffer_size(0)?;
         let nothing = libc::sock_filter { code: libc::BPF_RET as u16, jt: 0, jf: 0, k: 0 };
