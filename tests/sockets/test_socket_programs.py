@@ -119,6 +119,17 @@ def test_netcat_carries_a_file_by_rdma_under_librspreload(ends):
     assert ends.moved() >= len(data)
 
 
+@pytest.mark.parametrize("family", ["ipv4", "ipv6"])
+def test_librspreload_falls_back_to_tcp_where_no_rsocket_listens(pair, family):
+    server, client = pair
+    start_daemon(server)
+    plain = server.start("iperf3", "-p", PORT, "--server", "--one-off", "--forceflush")
+    plain.wait_for_output("listening")
+    iperf3 = f"exec env {PRELOAD}:$LD_PRELOAD iperf3 -p {PORT} -n 1M -c {getattr(server, family)}"
+    assert "nothing listens" in client.run(*rxe_run("sh", "-c", iperf3, netdev="eth0")).stderr
+    plain.wait()
+
+
 def test_iperf3_runs_both_ways_by_rdma_under_librspreload(pair):
     ends = Ends(*(OurEnd(host, ECHO) for host in pair))
     iperf3 = ("sh", "-c", f'exec env {PRELOAD}:$LD_PRELOAD iperf3 -p {PORT} "$@"', "sh")

@@ -2,6 +2,7 @@
 
 use std::ffi::c_int;
 use std::net::{Shutdown, SocketAddr};
+use std::ptr;
 use std::sync::Arc;
 
 use libc::{sockaddr, socklen_t};
@@ -153,9 +154,13 @@ unsafe fn name(
     len: *mut socklen_t,
 ) -> Result<c_int> {
     let socket = table::socket(descriptor)?;
-    if to.is_null() || len.is_null() {
-        return Err(Error::quiet(libc::EFAULT));
-    }
+    // SAFETY: the caller's promise.
+    let to = match unsafe { len.as_ref() } {
+        // This asks for the length alone, as `librspreload` does before it falls back to TCP.
+        Some(0) => ptr::dangling_mut(),
+        Some(_) if !to.is_null() => to,
+        _ => return Err(Error::quiet(libc::EFAULT)),
+    };
     // SAFETY: the caller's promise.
     unsafe { write_address(which(&socket)?, socket.ipv6, to, len) };
     Ok(0)
