@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import ROOT_USER, compile_c, rxe
+from harness import ROOT_USER, compile_c, has_real_users, rxe
 from harness.cluster import AWAIT_LISTENER, OPEN_MPI_OPTIONS, RPING, lab_user, start_lab
 
 MPI_CHECK = Path(__file__).parents[1] / "applications/mpi-check.c"
@@ -18,6 +18,15 @@ def output(host, script, *options, **keywords):
 
 def test_an_ordinary_user_runs_rping_between_two_hosts(host):
     assert output(host, RPING).count("ping data") == 5
+
+
+@pytest.mark.skipif(not has_real_users(), reason="needs root, to become another user")
+def test_nobody_runs_rping_though_strangers_have_that_id_in_a_user_namespace(host):
+    nobody = Path("/proc/sys/kernel/overflowuid").read_text().strip()
+    become = ("setpriv", f"--reuid={nobody}", f"--regid={nobody}", "--clear-groups")
+    lab = rxe("lab", "--", "sh", "-ec", RPING)
+    pings = host.run(*become, *lab, env={"TMPDIR": "/dev/shm"}, user=ROOT_USER)
+    assert pings.stdout.count("ping data") == 5
 
 
 def test_root_needs_no_user_namespace(host):
@@ -109,3 +118,10 @@ def test_open_mpi_starts_a_rank_on_each_of_four_hosts(host):
     lines = output(host, script, "--hosts", 4).splitlines()
     assert sorted(lines[:-4]) == [f"rank {rank} passed on host{rank + 1}" for rank in range(4)]
     assert all(json.loads(line)["counters"]["bytes_received"] >= 3 << 22 for line in lines[-4:])
+
+
+def test_open_mpi_keeps_its_session_files_where_no_other_lab_sees_them(host):
+    rank = "sh -c 'touch $PMIX_SERVER_TMPDIR/mark && echo $PMIX_SERVER_TMPDIR/mark; exec sleep inf'"
+    job = start_lab(host, f"mpirun.openmpi --allow-run-as-root -H host2 {rank}")
+    mark = job.wait_for_output("^/.*/mark$")[0]
+    start_lab(host, f"test ! -e {mark}").wait()

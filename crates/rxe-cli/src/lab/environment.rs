@@ -7,11 +7,15 @@ use std::process::Command;
 use rxe_control::{Address, Client, Ticket};
 use rxe_net::Settings;
 
+use super::mounts;
+
 /// These would lead a program to a daemon or a device outside the lab.
 const OUTSIDE: [&str; 4] =
     [Address::VARIABLE, Address::PRIVATE_VARIABLE, Client::NETDEV_VARIABLE, Ticket::VARIABLE];
 /// Where Open MPI 4 and 5 look for their remote shell.
 const REMOTE_SHELLS: [&str; 2] = ["OMPI_MCA_plm_rsh_agent", "PRTE_MCA_plm_ssh_agent"];
+/// Where they keep a job's files. These are named by host and process ID, which every lab repeats.
+const SESSION_PLACES: [&str; 2] = ["OMPI_MCA_orte_tmpdir_base", "PRTE_MCA_prte_tmpdir_base"];
 
 /// For a host's daemon, which takes no part in its programs' faults and captures.
 pub fn disown(daemon: &mut Command) {
@@ -24,6 +28,7 @@ pub fn furnish(command: &mut Command) {
         command.env_remove(name);
     }
     command.envs(REMOTE_SHELLS.map(|name| (name, "rxe on")));
+    command.envs(SESSION_PLACES.map(|name| (name, mounts::COMMON)));
     command.envs(search_path().map(|path| ("PATH", path)));
 }
 

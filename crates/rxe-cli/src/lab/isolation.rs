@@ -54,9 +54,20 @@ fn become_privileged() -> io::Result<()> {
     let (user, group) = (geteuid(), getegid());
     unshare(CloneFlags::CLONE_NEWUSER)?;
     fs::write("/proc/self/setgroups", "deny")?;
-    fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;
+    fs::write("/proc/self/uid_map", format!("{} {user} 1", id_inside(user.as_raw())))?;
     fs::write("/proc/self/gid_map", format!("{group} {group} 1"))?;
     sys::bequeath(&KEPT)
+}
+
+/// In a user namespace every stranger appears as the overflow ID, which is usually `nobody`'s. No
+/// daemon admits that ID there, so its owner goes by the one below.
+fn id_inside(user: u32) -> u32 {
+    let overflow = setting("kernel.overflowuid").and_then(|text| text.trim().parse().ok());
+    if Some(user) == overflow { user.saturating_sub(1) } else { user }
+}
+
+fn setting(name: &str) -> Option<String> {
+    fs::read_to_string(format!("/proc/sys/{}", name.replace('.', "/"))).ok()
 }
 
 /// What could stand in a lab's way. It is read beforehand: a new user namespace has its own limits.
@@ -64,7 +75,7 @@ pub struct Obstacle(Option<String>);
 
 impl Obstacle {
     pub fn find() -> Self {
-        Self::among(|name| fs::read_to_string(format!("/proc/sys/{}", name.replace('.', "/"))).ok())
+        Self::among(setting)
     }
 
     fn among(read: impl Fn(&str) -> Option<String>) -> Self {

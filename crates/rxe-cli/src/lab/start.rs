@@ -20,7 +20,8 @@ use crate::{explain, testing};
 const EXAMPLES: &str = "\
 Examples:
   rxe lab -- sh -c 'rxe on 1 rping -s -C 5 & sleep 1; rxe on 2 rping -c -a host1 -C 5'
-  rxe lab --hosts 4 -- mpirun -H host1,host2,host3,host4 ./program
+  rxe lab --hosts 4 -- mpirun -H host1,host2,host3,host4 --bind-to none --mca pml ucx \\
+      --mca pml_ucx_tls any --mca pml_ucx_devices any -x UCX_TLS=rc_verbs,ud_verbs,self ./program
   rxe lab --check --min-bytes 1M -- make check
   rxe lab --delay 10ms --rate 1Gb --loss 0.1% --pcap lab.pcap
 
