@@ -13,13 +13,25 @@ FIRST_MINUTE, OPENING, STOCK_PROGRAMS = re.findall(r"^```sh\n(.*?)^```", README,
 QUICKSTART, TESTS = OPENING.splitlines()
 
 
-def test_the_first_minute_ends_with_pings_between_two_hosts(host):
-    # tests/installing has the wheel. A busy machine may need longer than a reader is told to wait.
-    install, *_, lab = FIRST_MINUTE.splitlines()
-    assert install.startswith("pip install")
-    env = {"PATH": f"{binary('rxe').parent}:/usr/bin:/bin", "AWAIT": AWAIT_LISTENER}
-    lab = lab.replace("sleep 1", 'eval "$AWAIT"; await_listener 1')
-    assert host.run("sh", "-c", lab, env=env, user=lab_user()).stdout.count("ping data") == 5
+def run_lab(host, command, ready):
+    """A busy machine may need longer than a reader is told to wait."""
+    env = {"PATH": f"{binary('rxe').parent}:/usr/bin:/bin", "AWAIT": f"{AWAIT_LISTENER}{ready}"}
+    command = command.replace("sleep 1", 'eval "$AWAIT"')
+    return host.run("sh", "-c", command, env=env, user=lab_user(), check=False)
+
+
+def test_the_first_minute_has_pings_between_two_hosts(host):
+    # tests/installing has the wheel.
+    install, lab, _ = FIRST_MINUTE.splitlines()
+    assert install.startswith("pipx install")
+    pings = run_lab(host, lab, "await_listener 1")
+    assert (pings.returncode, pings.stdout.count("ping data")) == (0, 5)
+
+
+def test_the_first_minute_has_a_finding(host):
+    command = re.search(r"^\$ (.*)", README, re.M)[1]
+    checked = run_lab(host, command, "until ss -Hltn | grep -q 18515; do sleep .1; done")
+    assert checked.returncode == 123 and "rxe: check: mtu-mismatch: " in checked.stderr
 
 
 @pytest.mark.full
