@@ -126,6 +126,16 @@ CASE(arming_for_solicited_completions_passes_over_others_that_wait)
 	CHECK(!ibv_req_notify_cq(b.cq, 0) && readable(channel->fd));
 }
 
+/* Waits until all that one end's shard has sent to the other's has been handled, by a WRITE that follows it. */
+static void drain(struct end from, struct end to)
+{
+	create_qp(&from, rc_attributes(&from));
+	create_qp(&to, rc_attributes(&to));
+	connect_ends(&from, &to);
+	CHECK(write_to(&from, 1, to.buffer, to.mr->rkey) == IBV_WC_SUCCESS);
+	CHECK(!ibv_destroy_qp(from.qp) && !ibv_destroy_qp(to.qp));
+}
+
 CASE(a_half_received_xrc_message_ends_with_its_shared_queue)
 {
 	enum { LONG = 64 << 20 };
@@ -153,8 +163,10 @@ CASE(a_half_received_xrc_message_ends_with_its_shared_queue)
 	CHECK(!ibv_post_srq_recv(srq, &receive, &bad_receive) && !ibv_post_send(sender.qp, &send, &bad));
 	while (!memory[LONG])
 		usleep(100);
-	CHECK(!ibv_destroy_qp(sender.qp) && !ibv_req_notify_cq(end.cq, 0));
-	CHECK(!ibv_destroy_srq(srq) && !ibv_destroy_cq(end.cq));
+	CHECK(!ibv_destroy_qp(sender.qp));
+	/* A packet that came after the shared queue had gone would end the message by itself. */
+	drain(sender, end);
+	CHECK(!ibv_req_notify_cq(end.cq, 0) && !ibv_destroy_srq(srq) && !ibv_destroy_cq(end.cq));
 	move_to(end.qp, IBV_QPS_ERR);
 	CHECK(!readable(channel->fd));
 }
