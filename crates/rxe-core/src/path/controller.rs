@@ -29,6 +29,10 @@ const BRISK: f64 = 1.0 / 32.0;
 /// part in a round trip.
 const MAX_QUEUED: f64 = (4 << 20) as f64;
 const DRAIN: f64 = 1.0 / 8.0;
+/// Doubling ends with this many times what the wire holds. The queue may be a rival's, so at least the
+/// second part of the window is kept.
+const LANDING: f64 = 1.6;
+const HARDEST_LANDING: f64 = 0.6;
 
 /// What has been lost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,12 +42,22 @@ pub(crate) enum Loss {
     Unknown,
 }
 
+/// How far the search for the path's capacity has got.
+#[derive(Clone, Copy)]
+enum Ascent {
+    Doubling,
+    /// A queue was seen then. The packets that leave later show how long it has become.
+    Paused(Time),
+    Landed,
+}
+
 pub(super) struct Controller {
     window: f64,
     /// Below this the window doubles in every round trip.
     threshold: f64,
     cubic: Option<Cubic>,
     brisk: bool,
+    ascent: Ascent,
     /// How much of the allowance for loss is used up.
     spent: f64,
     /// Packets from before the last cut say nothing about the present window.
@@ -58,6 +72,7 @@ impl Default for Controller {
             threshold: f64::INFINITY,
             cubic: None,
             brisk: false,
+            ascent: Ascent::Doubling,
             spent: 0.0,
             cut_at: Time::default(),
             grown_at: Time::default(),
@@ -101,9 +116,17 @@ impl Controller {
             return;
         }
         if self.is_starting() && !is_filling(rtt) {
+            self.ascent = Ascent::Doubling;
             self.window = self.threshold.min(window + bytes);
             self.cubic.take_if(|cubic| cubic.peak() < window);
             return;
+        }
+        match self.ascent {
+            Ascent::Doubling if self.is_starting() => self.ascent = Ascent::Paused(now),
+            Ascent::Paused(since) if self.is_starting() && sent > since => {
+                return self.land(rtt, now);
+            }
+            _ => {}
         }
         let cubic = self.cubic.get_or_insert_with(|| Cubic::new(window, window, BETA));
         let steady = cubic.growth(window, bytes, elapsed, rtt.smoothed());
@@ -148,6 +171,16 @@ impl Controller {
     /// Seeks the capacity of what has become another path.
     pub(super) fn start_again(&mut self) {
         *self = Self { window: self.window, cut_at: self.cut_at, ..Self::default() };
+    }
+
+    /// Gives back what doubling added while the news of the queue was on its way. A flow that starts
+    /// next would find the buffer full, lose its first packets, and take many seconds to get its share.
+    fn land(&mut self, rtt: &RoundTrip, now: Time) {
+        let part = (rtt.unqueued() * LANDING).max(HARDEST_LANDING);
+        if part < 1.0 {
+            (self.window, self.cubic, self.cut_at) = (self.window * part, None, now);
+        }
+        self.ascent = Ascent::Landed;
     }
 
     /// Whether more of the window stands in queues than is of any use. Once a buffer has been seen

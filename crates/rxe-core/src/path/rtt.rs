@@ -9,8 +9,8 @@ const MIN_PROBE_DELAY: u64 = 200_000;
 /// A queue must last at least this long to count as standing. A peer that is a process leaves its
 /// socket alone for a time slice now and then, which is no sign of a full path.
 const MIN_SPELL: u64 = 5_000_000;
-/// This many samples in a row show a delay that is more than jitter.
-const GROUP: u8 = 8;
+/// This many samples in a row show a delay that is more than jitter. Each is for a whole burst.
+const GROUP: u8 = 4;
 const UNKNOWN: u64 = u64::MAX;
 
 /// The round-trip estimator. Its fields are in nanoseconds.
@@ -106,6 +106,11 @@ impl RoundTrip {
     #[inline]
     pub(crate) fn latest_queue(&self) -> Duration {
         known(self.latest[0].min(self.latest[1])).saturating_sub(self.least())
+    }
+
+    /// What part of the last few packets' round trips was not spent in queues.
+    pub(crate) fn unqueued(&self) -> f64 {
+        self.least as f64 / self.latest[0].min(self.latest[1]) as f64
     }
 
     /// How long a silence must last to suggest a loss.

@@ -74,6 +74,13 @@ fn a_go_back_n_peer_gets_most_of_a_bottleneck_too() {
     }
 }
 
+/// The stream's part of what it and the rival deliver in the next `span`.
+fn share(world: &mut World, stream: &Stream, span: Duration) -> f64 {
+    bottleneck(world).rival.as_mut().unwrap().delivered = 0;
+    let ours = stream.run(world, span).bits_per_second * span.as_secs_f64() / 8.0;
+    ours / (ours + bottleneck(world).rival.as_ref().unwrap().delivered as f64)
+}
+
 #[test]
 fn a_bottleneck_is_shared_with_cubic() {
     for (round_trip, buffer) in [(MS / 10, 64 << 10), (20 * MS, 24 << 10), (20 * MS, 256 << 10)] {
@@ -81,11 +88,26 @@ fn a_bottleneck_is_shared_with_cubic() {
         bottleneck(&mut world).rival = Some(Rival::default());
         let stream = Stream::start(&mut world, Verb::Write);
         stream.run(&mut world, 5 * SECOND);
-        bottleneck(&mut world).rival.as_mut().unwrap().delivered = 0;
-        let ours = stream.run(&mut world, 20 * SECOND).bits_per_second;
-        let theirs = bottleneck(&mut world).rival.as_ref().unwrap().delivered as f64 * 8.0 / 20.0;
-        let share = ours / (ours + theirs);
+        let share = share(&mut world, &stream, 20 * SECOND);
         assert!((0.33..0.67).contains(&share), "{round_trip:?}, {buffer}: {share}");
+    }
+}
+
+#[test]
+fn a_deep_buffer_is_soon_shared_with_cubic_that_starts_at_about_the_same_time() {
+    for lead in [-50_i32, 60, 200] {
+        let mut world = path(Breed::Rxe, 20 * MS, 100e6, 512 << 10);
+        let (stream, gap) = (Stream::start(&mut world, Verb::Write), lead.unsigned_abs() * MS);
+        if lead > 0 {
+            stream.run(&mut world, gap);
+        }
+        bottleneck(&mut world).rival = Some(Rival::default());
+        if lead < 0 {
+            world.run_for(gap);
+        }
+        stream.run(&mut world, 2 * SECOND);
+        let share = share(&mut world, &stream, 2 * SECOND);
+        assert!((0.3..0.7).contains(&share), "{lead} ms ahead: {share}");
     }
 }
 

@@ -1,14 +1,14 @@
 //! A slow link with a tail-drop buffer, and a TCP flow that may compete for it.
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
 use rxe_core::{Gid, Time};
 
+use super::rival::{Rival, Segment};
+
 /// Ethernet, IPv4 and UDP headers.
 const FRAMING: usize = 42;
 const TCP_FRAME: usize = 1514;
-const TCP_PAYLOAD: u64 = 1448;
 
 pub struct Bottleneck {
     /// It lies in front of this host.
@@ -41,7 +41,9 @@ impl Bottleneck {
     }
 
     pub(super) fn next_event(&self) -> Time {
-        let next = |rival: &Rival| rival.flight.front().map_or(Time::default(), |&(at, _)| at);
+        let next = |rival: &Rival| {
+            rival.flight.front().map_or(Time::default(), |segment| segment.heard_at)
+        };
         self.rival.as_ref().map_or(Time::NEVER, next)
     }
 
@@ -51,49 +53,9 @@ impl Bottleneck {
         rival.hear(now);
         while (rival.flight.len() as f64) < rival.window {
             let arrives = self.admit(TCP_FRAME - FRAMING, now).is_some();
-            rival.flight.push_back((self.free_at.max(now) + round_trip, arrives));
+            let heard_at = self.free_at.max(now) + round_trip;
+            rival.flight.push_back(Segment { sent_at: now, heard_at, arrives });
         }
         self.rival = Some(rival);
-    }
-}
-
-/// CUBIC as RFC 9438 has it, with perfect knowledge of its losses. Sizes are in segments.
-pub struct Rival {
-    /// The payload bytes that have arrived.
-    pub delivered: u64,
-    window: f64,
-    /// When each segment will be heard of, and whether it arrives.
-    flight: VecDeque<(Time, bool)>,
-    /// The window before the last cut, what Reno would have made of it since, and when that was.
-    epoch: Option<(f64, f64, Time)>,
-    /// How many segments are left of the window that was last cut.
-    recovering: usize,
-}
-
-impl Default for Rival {
-    fn default() -> Self {
-        Self { delivered: 0, window: 10.0, flight: VecDeque::new(), epoch: None, recovering: 0 }
-    }
-}
-
-impl Rival {
-    fn hear(&mut self, now: Time) {
-        while let Some(&(_, arrived)) = self.flight.front().filter(|(at, _)| *at <= now) {
-            self.flight.pop_front();
-            self.delivered += TCP_PAYLOAD * u64::from(arrived);
-            if self.recovering > 0 {
-                self.recovering -= 1;
-            } else if !arrived {
-                self.epoch = Some((self.window, 0.7 * self.window, now));
-                (self.window, self.recovering) = ((0.7 * self.window).max(2.0), self.flight.len());
-            } else if let Some((peak, reno, since)) = &mut self.epoch {
-                let age = (now - *since).as_secs_f64() - (*peak * 0.3 / 0.4).cbrt();
-                *reno += 0.53 / self.window;
-                let target = (*peak + 0.4 * age.powi(3)).max(*reno);
-                self.window += ((target - self.window) / self.window).clamp(0.0, 0.5);
-            } else {
-                self.window += 1.0;
-            }
-        }
     }
 }

@@ -7,18 +7,20 @@ mod host;
 mod memory;
 mod network;
 mod rings;
+mod rival;
 mod script;
 mod stream;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
-pub use bottleneck::{Bottleneck, Rival};
+pub use bottleneck::Bottleneck;
 pub use end::{End, Log, PD, QKEY, Spec, attributes, request};
 pub use host::{Breed, Host, LARGE_BUFFER, SMALL_BUFFER};
 pub use memory::{Memory, REGION_ACCESS};
 pub use network::{Datagram, Faults, Network, Seen};
 pub use rings::{STALL, deliver_frame};
+pub use rival::Rival;
 use rxe_core::counters::Counter;
 use rxe_core::link::Route;
 use rxe_core::{Gid, Time};
