@@ -95,6 +95,12 @@ impl Area {
         unsafe { std::slice::from_raw_parts_mut(self.pointer(at, len), len) }
     }
 
+    /// Where a byte would be. It is only for hints to the cache.
+    #[inline]
+    pub(super) fn address(&self, at: usize) -> *const u8 {
+        self.start.as_ptr().wrapping_add(at)
+    }
+
     #[inline]
     fn pointer(&self, at: usize, len: usize) -> *mut u8 {
         assert!(at <= self.len && len <= self.len - at);

@@ -17,6 +17,7 @@
 
 #[cfg_attr(loom, path = "model.rs")]
 mod area;
+mod hint;
 mod reader;
 mod writer;
 
@@ -46,6 +47,9 @@ const NOTHING: u32 = 0;
 const WRAP: u32 = u32::MAX;
 /// The bit of a first word that says its frame ends a batch.
 const LAST: u32 = 1 << 31;
+
+/// In a stream of frames up to this long, the waits for cache lines would not overlap by themselves.
+const SHORT_LEN: usize = 256;
 
 /// What a frame of `len` bytes takes of the ring.
 #[inline]

@@ -39,6 +39,10 @@ impl Area {
         self.0.words.len() * 4
     }
 
+    pub(super) fn address(&self, _: usize) -> *const u8 {
+        std::ptr::null()
+    }
+
     pub(super) fn word(&self, at: usize) -> &AtomicU32 {
         &self.0.words[at / 4]
     }

@@ -1,11 +1,10 @@
 //! The end of a ring that takes frames out.
 
-use std::hint::black_box;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::{
-    Area, Flag, HEADER_LEN, LABEL, LAST, NOTHING, READER_SLEEPS, START, TAIL, WRAP, WRITER_SLEEPS,
-    after_batch, footprint,
+    Area, Flag, HEADER_LEN, LABEL, LAST, NOTHING, READER_SLEEPS, SHORT_LEN, START, TAIL, WRAP,
+    WRITER_SLEEPS, after_batch, footprint, hint,
 };
 
 /// How many of a frame's first bytes are copied out of the ring.
@@ -65,7 +64,7 @@ impl Reader {
         mut budget: usize,
         mut take: impl FnMut(Frame<'_>),
     ) -> Result<(), Corrupt> {
-        let has_waited = std::mem::take(&mut self.has_waited);
+        let (has_waited, whole) = (std::mem::take(&mut self.has_waited), budget);
         while budget > 0 {
             let (len, last) = match self.area.word(self.next).load(Acquire) {
                 NOTHING => break,
@@ -83,8 +82,10 @@ impl Reader {
             let (label, at) = (self.area.word(self.next + LABEL), self.next + HEADER_LEN);
             let (head, bytes) = (&self.area.head(at, len), self.area.bytes(at, len));
             if !last {
-                // The next header travels while this frame is being handled.
-                black_box(self.area.word(end).load(Relaxed));
+                // What follows travels while this frame is being handled. A short batch gets no more
+                // than it needs, because the writer will want the lines behind it.
+                let is_stream = len < SHORT_LEN && whole - budget > SHORT_LEN / 2;
+                hint::will_read(self.area.address(end), if is_stream { SHORT_LEN } else { 1 });
             }
             take(Frame { label: label.load(Relaxed), head, bytes });
             self.next = if last { after_batch(end) } else { end };

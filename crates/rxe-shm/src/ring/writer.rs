@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use arrayvec::ArrayVec;
 
 use super::{
-    Area, BATCH_ALIGN, Flag, HEADER_LEN, LABEL, LAST, NOTHING, READER_SLEEPS, START, TAIL, WRAP,
-    WRITER_SLEEPS, after_batch, footprint,
+    Area, BATCH_ALIGN, Flag, HEADER_LEN, LABEL, LAST, NOTHING, READER_SLEEPS, SHORT_LEN, START,
+    TAIL, WRAP, WRITER_SLEEPS, after_batch, footprint, hint,
 };
 
 /// Enough for a short message and an ACK.
@@ -94,6 +94,9 @@ impl Writer {
             self.mark(header);
         }
         self.batch.get_or_insert((header, header)).1 = header;
+        if len < SHORT_LEN {
+            hint::will_write(self.area.address(at + 2 * SHORT_LEN), after_batch(size));
+        }
         (self.next, self.unpublished) = (at + size, self.unpublished + size);
         Ok(())
     }
