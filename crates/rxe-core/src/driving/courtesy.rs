@@ -36,6 +36,8 @@ const UNRIVALLED: Duration = Duration::from_millis(30);
 /// An owner that has had a shard for this long may have been preempted by the very thread that
 /// wants it.
 const STUCK: Duration = Duration::from_micros(200);
+/// A round trip leaves the completions of a send and of a receive.
+const FRESH_HARVESTS: u8 = 2;
 
 /// What a poll of an empty completion queue found.
 #[derive(Clone, Copy, Debug)]
@@ -83,6 +85,8 @@ pub struct Courtesy {
     vain_since: Time,
     /// The latest work on any shard that it polls.
     traffic_at: Time,
+    /// How many polls in a row have found a completion.
+    harvests: u8,
 }
 
 impl Default for Courtesy {
@@ -95,13 +99,21 @@ impl Courtesy {
     /// A thread that has not polled yet.
     pub const fn new() -> Self {
         let (mode, never) = (Mode::Alone, Time(0));
-        Self { mode, spell: FIRST_SPELL, seen_at: never, vain_since: never, traffic_at: never }
+        let (seen_at, vain_since, traffic_at) = (never, never, never);
+        Self { mode, spell: FIRST_SPELL, seen_at, vain_since, traffic_at, harvests: 0 }
     }
 
     /// Whether the thread naps, so that stewards must watch the sockets of all that it polls.
     #[inline]
     pub fn naps(&self, now: Time) -> bool {
         matches!(self.mode, Mode::Crowded { until } if now < until)
+    }
+
+    /// Notes a poll that began `now`, ran the protocol, and then had a completion.
+    #[inline]
+    pub fn reaped(&mut self, now: Time) {
+        self.harvests = 0;
+        self.satisfied(now);
     }
 
     /// Judges a poll that began `now`, and has found nothing. If it did some work, the clock tells
@@ -125,6 +137,14 @@ impl Courtesy {
             (Mode::Crowded { .. }, vain) if vain > HASTE => Way::Nap,
             _ => Way::Keep,
         }
+    }
+
+    /// Notes a poll that found a completion, and returns the time if it is worth reading. The first
+    /// few after a pass take what that has left, in a moment, and a reply may be waiting on them.
+    #[inline]
+    pub fn harvested(&mut self, clock: impl FnOnce() -> Time) -> Option<Time> {
+        self.harvests = self.harvests.saturating_add(1);
+        (self.harvests > FRESH_HARVESTS).then(clock).inspect(|&now| self.satisfied(now))
     }
 
     /// Notes a poll that had something to do.

@@ -143,6 +143,12 @@ impl Presence {
         self.called_at.set(now);
     }
 
+    /// Notes a poll that found a completion, just after one that told the time.
+    #[inline]
+    pub fn rewarded(&self) {
+        self.expectant.store(false, Relaxed);
+    }
+
     /// Notes a poll. One that was `in_vain` ends the turn.
     #[inline]
     pub fn polled(&self, now: Time, in_vain: bool) {

@@ -31,6 +31,7 @@ pub(crate) fn poll_in_vain<'a>(drivers: impl Iterator<Item = &'a Driver>, queue:
         }
         let look = driver.look(began, naps);
         if !queue.is_empty() {
+            courtesy.reaped(began);
             continue;
         }
         match courtesy.polled(began, look, now) {
@@ -51,9 +52,11 @@ pub(crate) fn poll_in_vain<'a>(drivers: impl Iterator<Item = &'a Driver>, queue:
 /// Notes a poll that was fruitful, so that its thread may now go and do something else.
 #[inline]
 pub(crate) fn polled_with_success<'a>(drivers: impl Iterator<Item = &'a Driver>) {
-    let (mut courtesy, now) = (COURTESY.get(), now());
-    drivers.for_each(|driver| driver.presence.polled(now, false));
-    courtesy.satisfied(now);
+    let mut courtesy = COURTESY.get();
+    match courtesy.harvested(now) {
+        Some(now) => drivers.for_each(|driver| driver.presence.polled(now, false)),
+        None => drivers.for_each(|driver| driver.presence.rewarded()),
+    }
     COURTESY.set(courtesy);
 }
 

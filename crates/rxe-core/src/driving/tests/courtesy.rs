@@ -49,6 +49,16 @@ impl Poller {
 }
 
 #[test]
+fn the_clock_is_read_for_a_backlog_but_not_for_what_a_pass_has_just_left() {
+    let mut courtesy = Courtesy::new();
+    for _ in 0..2 {
+        courtesy.reaped(at(10));
+        let times = [11, 12, 13, 14].map(|time| courtesy.harvested(|| at(time)));
+        assert_eq!(times, [None, None, Some(at(13)), Some(at(14))]);
+    }
+}
+
+#[test]
 fn a_poller_with_a_cpu_to_itself_never_naps() {
     let mut poller = Poller::new();
     (0..100).for_each(|_| poller.probe(false));
