@@ -5,7 +5,7 @@
 
 #include "guest.h"
 
-enum { ALLOWED = 8192, PAINT = 0x5a };
+enum { ALLOWED = 4096, PAINT = 0x5a };
 
 static struct end a, b;
 static char stack[1 << 17];
@@ -87,7 +87,7 @@ static void a_failure(void)
 	CHECK(spin(a.cq) == IBV_WC_REM_ACCESS_ERR);
 }
 
-CASE(posts_and_polls_use_less_than_8_kib_of_stack)
+CASE(posts_and_polls_use_less_than_4_kib_of_stack)
 {
 	/* On one CPU both ends share a shard, so the polling thread does the work of both. */
 	cpu_set_t one;

@@ -39,7 +39,7 @@ def test_faults_are_caught_without_the_preload_library(host):
     [{}, {"RXE_CARRIER": "udp"}, {"RXE_FAULT": "loss=1%,reorder=1%", "RXE_PCAP": "stack.pcap"}],
     ids=["shared memory", "udp", "loss and capture"],
 )
-def test_posts_and_polls_use_less_than_8_kib_of_stack(host, optimised, settings):
+def test_posts_and_polls_use_less_than_4_kib_of_stack(host, optimised, settings):
     [(file, name)] = cases("stack.c")
     # The loader saves every register on the stack as it binds one of the program's own calls.
     print(run_case(host, file, name, flags=("-Wl,-z,now",), env=optimised | settings).stdout)

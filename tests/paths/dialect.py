@@ -6,7 +6,7 @@ from interop.capture import BTH, UDP_HEADER, Opcode, Packet
 
 from .links import PATH_MTU
 
-OFFER, RESERVED_BITS = 0x01, 0x7F
+OFFER, MARKS, FILLED, RESERVED_BITS = 0x01, 0x0E, 0x30, 0x7F
 READ_RESPONSE_ONLY = 0x10
 RESPONSES = range(Opcode.READ_RESPONSE_FIRST, Opcode.ATOMIC_ACKNOWLEDGE + 1)
 RC_OPCODES = range(Opcode.FETCH_ADD + 1)
@@ -36,10 +36,11 @@ def extensions_in(packets: Sequence[Packet], source: str) -> list[set[str]]:
         bits, is_long = reserved_bits(packet), len(packet.udp) > UDP_HEADER + BTH + AETH + ICRC
         signs = {
             "acceptance" if is_response(packet) else "offer": bits & OFFER,
-            "marks": bits & 0x06,
-            "report": packet.opcode == Opcode.ACKNOWLEDGE and is_long,
+            "marks": bits & MARKS,
+            "filler": bits & FILLED,
+            "report": packet.opcode == Opcode.ACKNOWLEDGE and is_long and not bits & FILLED,
             "even responses": packet.opcode == READ_RESPONSE_ONLY and packet.psn not in short_reads,
-            "unknown": bits & ~0x07
+            "unknown": bits & ~(OFFER | MARKS | FILLED)
             or packet.udp[UDP_HEADER + 4]
             or packet.opcode not in RC_OPCODES,
         }

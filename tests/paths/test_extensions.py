@@ -68,8 +68,8 @@ def test_two_ends_agree_on_the_extensions_and_only_then_use_them(connect):
         assert set().union(*requests[:agreed], *responses[:agreed]) == {"offer"}
         by_client.update(*requests)
         by_server.update(*responses)
-    assert by_client == {"offer", "marks"}
-    assert by_server - {"marks"} == {"acceptance", "report", "even responses"}
+    assert by_client - {"filler"} == {"offer", "marks"}
+    assert by_server - {"marks", "filler"} == {"acceptance", "report", "even responses"}
 
 
 def test_packets_that_get_no_response_carry_no_offer(connect):

@@ -13,7 +13,7 @@ const LINES_PER_WINDOW: u64 = 10;
 /// Prints `rxe: TEXT`, unless `RXE_QUIET` is set or the rate limit holds it back.
 pub fn explain(text: fmt::Arguments<'_>) {
     static LIMIT: RateLimit = RateLimit::new();
-    if std::env::var_os("RXE_QUIET").is_some_and(|value| !value.is_empty() && value != "0") {
+    if is_quiet() {
         return;
     }
     let line = format!("rxe: {text}\n");
@@ -21,6 +21,12 @@ pub fn explain(text: fmt::Arguments<'_>) {
     if LIMIT.admits(&line, seconds) {
         rxe_guest::stderr::say(&line);
     }
+}
+
+/// Not inlined, because it takes much of the stack.
+#[inline(never)]
+fn is_quiet() -> bool {
+    std::env::var_os("RXE_QUIET").is_some_and(|value| !value.is_empty() && value != "0")
 }
 
 /// Admits a few lines in each window of time, and no line twice in a row.
@@ -35,6 +41,7 @@ impl RateLimit {
         Self { window: AtomicU64::new(0), printed: AtomicU64::new(0), last_line: AtomicU64::new(0) }
     }
 
+    #[inline(never)]
     fn admits(&self, line: &str, seconds: u64) -> bool {
         if seconds.abs_diff(self.window.load(Relaxed)) >= WINDOW_SECONDS {
             self.window.store(seconds, Relaxed);

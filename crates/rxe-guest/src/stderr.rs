@@ -76,19 +76,21 @@ fn reopen() -> nix::Result<OwnedFd> {
 }
 
 /// Runs a write, and takes back the signal that its failure has raised.
+#[inline(never)]
 fn without_signals(write: impl FnOnce() -> nix::Result<usize>) {
     let raised = Signal::SIGPIPE | Signal::SIGXFSZ | Signal::SIGTTOU;
     let Ok(previous) = raised.thread_swap_mask(SigmaskHow::SIG_BLOCK) else { return };
-    let signal = match write() {
-        Err(Errno::EPIPE) => Some(Signal::SIGPIPE),
-        Err(Errno::EFBIG) => Some(Signal::SIGXFSZ),
-        _ => None,
-    };
-    if let Some(signal) = signal.map(SigSet::from) {
-        // SAFETY: the set and the time are live, and no details are asked for.
-        unsafe {
-            libc::sigtimedwait(signal.as_ref(), ptr::null_mut(), TimeSpec::new(0, 0).as_ref())
-        };
+    match write() {
+        Err(Errno::EPIPE) => take_back(Signal::SIGPIPE),
+        Err(Errno::EFBIG) => take_back(Signal::SIGXFSZ),
+        _ => {}
     }
     _ = previous.thread_set_mask();
+}
+
+#[inline(never)]
+fn take_back(signal: Signal) {
+    let (signal, at_once) = (SigSet::from(signal), TimeSpec::new(0, 0));
+    // SAFETY: the set and the time are live, and no details are asked for.
+    unsafe { libc::sigtimedwait(signal.as_ref(), ptr::null_mut(), at_once.as_ref()) };
 }

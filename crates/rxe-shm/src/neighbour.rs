@@ -182,7 +182,7 @@ impl Neighbour {
         self.writer.capacity() / 2
     }
 
-    #[inline]
+    #[inline(never)]
     fn write(
         &mut self,
         flow: &Flow,

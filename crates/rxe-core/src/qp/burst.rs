@@ -144,6 +144,7 @@ impl<'a> Burst<'a> {
     }
 
     #[cold]
+    #[inline(never)]
     fn next_repair(&self) -> Option<Next> {
         let packets = self.window.due().find_map(|hole| self.repair_from(hole))?;
         let entry = self.requests.entry_of(packets.start);
@@ -173,7 +174,7 @@ impl<'a> Burst<'a> {
 
     #[inline(always)]
     fn outgoing(&self, seq: u64, continues: bool) -> Outgoing<'a> {
-        let mut marks = Marks::empty();
+        let mut marks = Marks::ELASTIC;
         marks.set(Marks::RESENT, seq < self.window.sent());
         marks.set(Marks::CONTINUES, continues);
         Outgoing { qp: self.qp, origin: self.window.psn(0), marks: self.dialect.marks(marks) }
@@ -214,7 +215,10 @@ impl<'a> Burst<'a> {
         self.pending.cut_short = !(asks || pauses);
         if !fresh {
             env.counters.add(Counter::Resends, end - seq);
-        } else if !stops && wqe.value.end - wqe.value.first == 1 && !self.recovery.is_wary() {
+        } else if wqe.value.end - wqe.value.first == 1
+            && self.requests.get(entry + 1).is_some()
+            && !(stops || self.recovery.is_wary())
+        {
             let siblings = siblings::emit(self.requests, budget.left / cost, outgoing, env, link);
             end += u64::from(siblings);
             bytes += siblings * bytes;
@@ -249,7 +253,7 @@ impl<'a> Burst<'a> {
     }
 
     /// Sends one request that has responses of its own.
-    #[inline]
+    #[inline(never)]
     fn fetch(
         &mut self,
         &Next { entry, ref packets }: &Next,

@@ -1,4 +1,7 @@
 //! Queue pairs: their parts, and which of them handles a packet or a turn.
+//!
+//! All of this runs on the application's stack, which may be a coroutine's. `#[inline(never)]` keeps
+//! the locals of one branch out of the frames that lie under another.
 
 mod answer;
 mod attributes;
@@ -316,7 +319,7 @@ impl Qp {
     }
 
     /// Sends a turn's worth of responses, and returns whether more are ready.
-    #[inline]
+    #[inline(never)]
     fn answer(&mut self, env: &mut Env, link: &mut impl Link) -> bool {
         let (answered, pause) = self.congestion.restrain(env, |budget, env| {
             self.responder.replies.send_answers(budget, &self.identity, env, link)
@@ -329,7 +332,7 @@ impl Qp {
     }
 
     /// Sends a turn's worth of requests that nothing will answer, and returns whether more are ready.
-    #[inline]
+    #[inline(never)]
     fn send_unreliably(&mut self, env: &mut Env, link: &mut impl Link) -> bool {
         let (more, pause) = self.congestion.restrain(env, |budget, env| {
             self.requester.transmit_unreliably(budget, &self.identity, env, link)

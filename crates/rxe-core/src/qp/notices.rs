@@ -79,6 +79,7 @@ impl Notices {
         }
     }
 
+    #[inline(never)]
     fn send(&mut self, env: &mut Env, link: &mut impl Link) {
         let Some((route, qpn)) = self.due.take() else { return };
         let (flow, headers) =

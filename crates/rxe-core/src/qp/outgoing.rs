@@ -102,7 +102,7 @@ impl Outgoing<'_> {
     }
 
     /// Sends some of the `packets` in the middle of a SEND or WRITE, and returns how many.
-    #[inline]
+    #[inline(never)]
     pub(super) fn emit_middles(
         &self,
         entry: Entry<'_, Wqe>,
@@ -129,6 +129,9 @@ impl Outgoing<'_> {
         let mut headers =
             Headers::new(Opcode::default(), qp.attributes.peer_qpn, self.psn(packets.start));
         headers.marks = self.marks;
+        if !wqe.request.work.pushes() {
+            headers.marks.remove(Marks::ELASTIC);
+        }
         let (operation, notice) = describe(wqe, offset, bytes, &mut headers);
         let extra;
         (extra, headers.extra) = match notice {

@@ -113,12 +113,32 @@ impl Requester {
             self.probe(qp, env, link);
         }
         let owed = self.window.is_awaiting();
+        if let Some(allowance) = self.allowance(owed, qp, env) {
+            let packets = env.counters.get(Counter::PacketsSent);
+            let more = self.burst(allowance, qp, env, link);
+            let Self { seat: Some(seat), recovery, window, .. } = self else { return };
+            let sent = env.counters.get(Counter::PacketsSent) != packets;
+            let path = &mut env.paths[seat.path];
+            if sent {
+                seat.settle(window.charge(), path, env.now);
+                recovery.launched(owed, &qp.attributes, path, env.now);
+            }
+            if more {
+                seat.join(path);
+            }
+        }
+    }
+
+    /// What it may send now, given whether it is `owed` an answer.
+    #[inline(never)]
+    fn allowance(&mut self, owed: bool, qp: &Identity, env: &mut Env) -> Option<Allowance> {
         let must_ask = self.mood.pending.is_cut_short() && owed;
         let wants = (must_ask || !self.mood.stalled) && self.writer(qp).is_ready(env);
-        let Self { seat: Some(seat), recovery, .. } = self else { return };
+        let (seat, recovery) = (self.seat.as_mut()?, &self.recovery);
         let path = &mut env.paths[seat.path];
         if !wants {
-            return seat.leave(path);
+            seat.leave(path);
+            return None;
         }
         // A lone packet after a timeout or a refusal need not queue behind everyone's data.
         let allowance = match recovery.is_careful() {
@@ -126,19 +146,7 @@ impl Requester {
             false => seat.ask(owed, |path| recovery.timeout(&qp.attributes, path), path, env.now),
         };
         // No answer may come until a packet asks for one, so that waits for neither window nor line.
-        let Some(allowance) = allowance.or(must_ask.then_some(Allowance::Burst(1))) else { return };
-
-        let packets = env.counters.get(Counter::PacketsSent);
-        let more = self.burst(allowance, qp, env, link);
-        let Self { seat: Some(seat), recovery, window, .. } = self else { return };
-        let path = &mut env.paths[seat.path];
-        if env.counters.get(Counter::PacketsSent) != packets {
-            seat.settle(window.charge(), path, env.now);
-            recovery.launched(owed, &qp.attributes, path, env.now);
-        }
-        if more {
-            seat.join(path);
-        }
+        allowance.or(must_ask.then_some(Allowance::Burst(1)))
     }
 
     #[inline]
@@ -157,7 +165,7 @@ impl Requester {
     }
 
     /// Returns whether more is ready.
-    #[inline]
+    #[inline(never)]
     fn burst(
         &mut self,
         allowance: Allowance,
@@ -172,6 +180,7 @@ impl Requester {
     }
 
     #[cold]
+    #[inline(never)]
     fn probe(&mut self, qp: &Identity, env: &mut Env, link: &mut impl Link) {
         // A probe is a guess, and must not fail a request that may well have arrived.
         if let Err(Unsent::Link(error @ SendError::Refused { .. })) =
@@ -183,6 +192,7 @@ impl Requester {
     }
 
     #[cold]
+    #[inline(never)]
     fn hold_up(&mut self, entry: u32, unsent: Unsent, qp: &Identity, env: &Env) {
         match unsent {
             Unsent::Link(SendError::TooLong { .. }) => {
@@ -258,6 +268,7 @@ impl Requester {
     /// Handles a sequence NAK. Without a report, the responder is taken to have kept nothing after
     /// the gap, as kernel rxe and most adapters do not.
     #[cold]
+    #[inline(never)]
     fn missing(&mut self, seq: u64, payload: &[u8], qp: &Identity, env: &mut Env) {
         if let Some(report) = Report::parse(payload).filter(|_| self.dialect == Dialect::Extended) {
             self.mood.pending.note_report();
@@ -277,6 +288,7 @@ impl Requester {
 
     /// Handles an RNR NAK.
     #[cold]
+    #[inline(never)]
     fn refused(
         &mut self,
         seq: u64,
@@ -360,6 +372,7 @@ impl Requester {
     }
 
     /// Acts on the timers that have run out.
+    #[inline(never)]
     pub(super) fn expire(
         &mut self,
         qp: &Identity,

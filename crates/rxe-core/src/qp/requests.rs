@@ -181,6 +181,7 @@ impl Requests {
     }
 
     /// Completes everything that is queued: the first request with `status`, the rest as flushed.
+    #[inline(never)]
     pub(super) fn flush(&mut self, mut status: Status, qp: &Identity, env: &Env) {
         while self.finish_head(status, qp, env).is_some() {
             status = Status::Flushed;

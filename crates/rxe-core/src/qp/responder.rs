@@ -186,6 +186,7 @@ impl Responder {
 
     /// Executes the request that was missing or refused, and those that were waiting for it.
     #[cold]
+    #[inline(never)]
     fn catch_up(
         &mut self,
         request: &Packet<'_>,
@@ -208,6 +209,7 @@ impl Responder {
     }
 
     /// Handles one request of an unreliable connection, which loses a whole message with any part.
+    #[inline(never)]
     pub(super) fn respond_unreliably(
         &mut self,
         request: &Packet<'_>,
@@ -281,6 +283,7 @@ impl Responder {
     }
 
     /// Answers a duplicate that arrived after `previous`. Only a READ is executed again.
+    #[inline(never)]
     fn replay(&mut self, headers: &Headers, previous: Psn, qp: &Identity, env: &Env) {
         let Headers { psn, reth, .. } = *headers;
         match headers.opcode.operation() {

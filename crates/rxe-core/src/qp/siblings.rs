@@ -20,7 +20,7 @@ use crate::work::{SendFlags, Target, Work};
 
 /// Sends up to `most` requests that are like the one last started, which has just been sent in one
 /// packet, and returns how many.
-#[inline]
+#[inline(never)]
 pub(super) fn emit(
     requests: &mut Requests,
     most: u32,
@@ -29,9 +29,7 @@ pub(super) fn emit(
     link: &mut impl Link,
 ) -> u32 {
     let (qp, next) = (outgoing.qp, requests.started());
-    let undisturbed = requests.get(next).is_some()
-        && !requests.is_doomed(next)
-        && qp.attributes.state == State::ReadyToSend;
+    let undisturbed = !requests.is_doomed(next) && qp.attributes.state == State::ReadyToSend;
     let Some(Entry { value: eldest, .. }) = requests.get(next - 1).filter(|_| undisturbed) else {
         return 0;
     };

@@ -10,6 +10,7 @@ use crate::failure::Failure;
 impl Qp {
     /// Fails the request at the head of the send queue, and with it the queue pair.
     #[cold]
+    #[inline(never)]
     pub(super) fn fail_send(&mut self, failure: Failure, env: &mut Env) {
         let overflow = matches!(failure, Failure::Overflow(_));
         let state = if overflow || self.kind().service().is_reliable() {
@@ -31,6 +32,7 @@ impl Qp {
 
     /// Fails the queue pair on a request. What the responder already owes is still sent.
     #[cold]
+    #[inline(never)]
     pub(super) fn fail_receive(&mut self, failure: Failure, env: &mut Env) {
         if self.state() == State::Error {
             return;
@@ -93,6 +95,7 @@ impl Qp {
         }
     }
 
+    #[inline(never)]
     pub(super) fn flush(&mut self, env: &Env) {
         self.requester.flush(Status::Flushed, &self.identity, env);
         self.inbox.flush(&self.identity, env);

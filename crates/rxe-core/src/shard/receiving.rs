@@ -6,7 +6,7 @@ use crate::frame::Joined;
 use crate::link::{Batch, Frame};
 use crate::qp::Arrival;
 use crate::sequel::{Rest, Sequel};
-use crate::wire::{Extra, Opcode, Operation, Packet, Service};
+use crate::wire::{self, Extra, Opcode, Operation, Packet, Service};
 use crate::{Qpn, Time, icrc};
 
 /// A sender that asks for no ACK in this many bytes is not waiting for one.
@@ -22,10 +22,11 @@ impl Shard {
         self.env.advance(now);
         let (route, mut one_sided) = (batch.route, false);
         self.unasked += batch.bytes.len();
-        let mut packets = icrc::verify_batch(batch);
-        while let Some(verified) = packets.next() {
+        let (mut packets, mut rider) = (icrc::verify_batch(batch), None);
+        while let Some(verified) = rider.take().or_else(|| packets.next()) {
             let handled = verified.and_then(|(bytes, ipv4_id)| {
                 let packet = Packet::parse(bytes)?;
+                rider = wire::rider(bytes).map(|rider| Ok((rider, ipv4_id)));
                 one_sided |= ends_unannounced(packet.headers.opcode);
                 if packet.headers.ack_request || !expects_ack(packet.headers.opcode) {
                     self.unasked = 0;
@@ -43,7 +44,7 @@ impl Shard {
     }
 
     /// The same for the packets of a frame.
-    #[inline]
+    #[inline(never)]
     pub fn receive_frame(&mut self, frame: Frame<'_>, now: Time) -> bool {
         self.env.advance(now);
         let (route, mut one_sided) = (frame.route, false);

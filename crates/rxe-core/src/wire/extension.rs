@@ -20,6 +20,12 @@ bitflags! {
         const RESENT = 1 << 1;
         /// A READ request that goes on where the one before it ends, and shares its resource.
         const CONTINUES = 1 << 2;
+        /// A SEND or WRITE for a responder that has accepted, which may therefore be filled.
+        const ELASTIC = 1 << 3;
+        /// It has [filler](super::fill) before its ICRC.
+        const FILLED = 1 << 4;
+        /// Its filler is an [ACK](super::rider).
+        const CARRIES = 1 << 5;
     }
 }
 

@@ -1,11 +1,13 @@
 //! The transport headers of a RoCEv2 packet: everything between the UDP header and the ICRC.
 
 mod extension;
+mod filler;
 mod opcode;
 mod packet;
 mod syndrome;
 
 pub use extension::{Marks, Report, Stretch};
+pub use filler::{ACK_LEN, carry, fill, is_elastic, rider};
 pub use opcode::{Extra, Opcode, Operation, Position, Service};
 pub(crate) use packet::Template;
 pub use packet::{Aeth, AtomicEth, Deth, Headers, Malformed, Packet, Reth};

@@ -150,7 +150,11 @@ impl<'a> Packet<'a> {
         };
         headers.read_extensions(&mut rest)?;
 
-        let trailer = usize::from(flags >> PAD_SHIFT & 3) + ICRC_LEN;
+        let mut trailer = usize::from(flags >> PAD_SHIFT & 3) + ICRC_LEN;
+        if headers.marks.contains(Marks::FILLED) {
+            headers.marks.remove(Marks::FILLED | Marks::CARRIES);
+            trailer += super::filler::len(rest.0)?;
+        }
         let payload_len = rest.0.len().checked_sub(trailer).ok_or(Malformed::Truncated)?;
         Ok(Self { headers, payload: &rest.0[..payload_len] })
     }

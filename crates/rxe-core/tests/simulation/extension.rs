@@ -1,6 +1,6 @@
 //! What two rxe ends add to RoCEv2, and that nobody else sees it.
 
-use rxe_core::wire::{Marks, Position};
+use rxe_core::wire::{Marks, Position, carry};
 
 use crate::prelude::*;
 
@@ -110,4 +110,20 @@ fn a_packet_that_has_waited_long_is_executed_only_behind_a_repair() {
         script.inject(Headers { marks, ..script.headers(WRITE_ONLY, 0, 0) }, &[]);
         assert_eq!(script.syndromes(), [(ACK, acknowledged)]);
     }
+}
+
+#[test]
+fn an_ack_that_rides_on_a_request_is_taken_like_any_other() {
+    let mut script = Script::rc();
+    script.end.post(0, write(Remote::default()), 8);
+    script.output();
+    let request = Script::encode(script.headers(WRITE_ONLY, 0, 5), b"reply");
+    let mut ack = Headers { marks: Marks::RXE, ..script.headers(ACKNOWLEDGE, 0, 0) };
+    ack.aeth.syndrome = ACK.into();
+    let mut both = [request, Script::encode(ack, &[])].concat();
+    carry(&mut both);
+    script.inject_damaged(both, |_| {});
+    assert_eq!(script.syndromes(), [(ACK, 0)]);
+    assert_eq!(script.end.sent(), all(1, Success));
+    assert_eq!(script.end.memory.contents()[..6], *b"reply\0");
 }

@@ -70,6 +70,7 @@ impl Injector {
     }
 
     /// Like [`Link::send`] on `link`, unless chance has it otherwise.
+    #[inline(never)]
     pub fn send(
         &mut self,
         link: &mut impl Link,

@@ -81,6 +81,7 @@ impl Netlink {
     }
 }
 
+#[inline(always)]
 fn route_request(query: RouteQuery, flags: u32) -> Request {
     let (family, bits) = family(query.destination);
     let mut structure = [0; STRUCTURE_LEN];

@@ -1,13 +1,14 @@
 //! Runs of packets that the kernel can take in one piece.
 
 use std::ops::Range;
+use std::slice::Chunks;
 
 use rxe_core::wire::Opcode;
 
 use crate::sys::{Message, Target};
 
 /// With its headers, a longer batch would reach 64 KiB, and the kernel would cut it up early.
-const MAX_LEN: usize = 65_440;
+pub(super) const MAX_LEN: usize = 65_440;
 
 /// Packets of one flow that lie end to end in a buffer. All but the last are of one length.
 #[derive(Clone, Copy, Debug)]
@@ -56,6 +57,12 @@ impl Span {
         })
     }
 
+    /// Its packets, given the buffer that it lies in.
+    #[inline]
+    pub fn each<'a>(&self, buffer: &'a [u8]) -> Chunks<'a, u8> {
+        buffer[self.range()].chunks(self.segment_len)
+    }
+
     pub fn range(&self) -> Range<usize> {
         self.start..self.end
     }
@@ -72,5 +79,17 @@ impl Span {
     #[inline]
     pub fn message<'a>(&self, buffer: &'a [u8], to: &'a Target) -> Message<'a> {
         Message { bytes: &buffer[self.range()], segment_len: self.segment_len, to }
+    }
+}
+
+/// Brings the batches with one `key` together, each in its order. The standard library's sorts take
+/// 2 KiB of the caller's stack, or more.
+#[inline]
+pub(super) fn gather(batches: &mut [Span], key: impl Fn(&Span) -> usize) {
+    for unsorted in 1..batches.len() {
+        let batch = batches[unsorted];
+        let place = batches[..unsorted].partition_point(|earlier| key(earlier) <= key(&batch));
+        batches.copy_within(place..unsorted, place + 1);
+        batches[place] = batch;
     }
 }

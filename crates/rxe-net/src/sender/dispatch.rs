@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 use std::{io, mem};
 
-use super::batch::Span;
+use super::batch::{Span, gather};
 use super::clearance::{cleared, needs_neighbour, needs_splitting};
 use super::exit::{Exit, is_lack_of_room};
 use super::lane::Lane;
@@ -57,7 +57,7 @@ impl Dispatcher {
     #[inline]
     pub fn transmit(&mut self, batches: &mut [Span], arena: &[u8]) {
         let lanes = &self.roads.lanes;
-        batches.sort_unstable_by_key(|batch| (lanes[batch.lane].exit, batch.start));
+        gather(batches, |batch| lanes[batch.lane].exit);
         let mut rest = &*batches;
         while let Some(&first) = rest.first() {
             let exit = self.roads.lanes[first.lane].exit;
@@ -90,8 +90,7 @@ impl Dispatcher {
             exit.charge(batch);
             if let Some(tap) = &mut self.tap {
                 let route = lane.target.fields.as_ref().map_or(&lane.flow.route, |f| &f.route);
-                let packets = buffer[batch.range()].chunks(batch.segment_len);
-                tap.record(Direction::Sent, &lane.sealer.envelope, route, packets);
+                tap.record(Direction::Sent, &lane.sealer.envelope, route, batch.each(buffer));
             }
         }
         Ok(sent)
@@ -174,6 +173,7 @@ impl Dispatcher {
         self.due = self.due.into_iter().chain(self.roads.lanes[place].due).min();
     }
 
+    #[inline(never)]
     fn step(&mut self, first: Span, now: Instant) -> Step {
         let Roads { lanes, exits, surveyor, .. } = &mut self.roads;
         let lane = &mut lanes[first.lane];
@@ -205,6 +205,7 @@ impl Dispatcher {
         self.send_backlog(first.lane, false).map_or_else(Step::Recover, |()| Step::Again)
     }
 
+    #[inline(never)]
     fn seek_neighbour(&mut self, first: Span, level: usize, now: Instant) -> Step {
         let Roads { lanes, exits, surveyor, .. } = &mut self.roads;
         let lane = &mut lanes[first.lane];
@@ -238,6 +239,7 @@ impl Dispatcher {
     }
 
     /// Acts on the kernel's `error` for the first batch of a backlog.
+    #[inline(never)]
     fn recover(&mut self, first: Span, error: &io::Error, now: Instant) -> Step {
         let os_error = error.raw_os_error().unwrap_or(libc::EIO);
         if is_lack_of_room(error) {

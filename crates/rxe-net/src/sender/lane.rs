@@ -57,22 +57,22 @@ impl Lane {
     /// A lane that has yet to be given an [exit](Self::set_exit).
     pub fn new(
         flow: Flow,
-        surveyor: &mut Surveyor,
+        way: Way,
+        path_mtu: Option<NonZeroU32>,
         settings: &Settings,
         now: Instant,
-    ) -> Result<Self, Engaged> {
-        let way = surveyor.way(&flow.route)?;
+    ) -> Self {
         let (source, destination) = (flow.route.source, flow.route.destination);
         let destination_port = settings.peer_port;
         let address = address(destination, destination_port, settings.interface);
-        Ok(Self {
+        Self {
             flow,
             way,
             exit: 0,
             target: Target { address, fields: None },
             sealer: Sealer::new(Envelope { source, destination, source_port: 0, destination_port }),
             max_segments: if settings.segmentation { MAX_SEGMENTS[0] } else { 1 },
-            limit: Limit::new(&flow, surveyor.mtu(&way, false)?, None),
+            limit: Limit::new(&flow, path_mtu, None),
             refusals: Refusals::default(),
             backlog: Backlog::default(),
             busy: false,
@@ -83,7 +83,7 @@ impl Lane {
             last_used: now,
             unreliable: true,
             ever_unreliable: false,
-        })
+        }
     }
 
     /// No packet that is sealed for the old port may be waiting.
@@ -151,25 +151,26 @@ impl Limit {
 
 pub(super) struct Sealer {
     pub envelope: Envelope,
-    /// For the two latest packet lengths, which are usually those of data and acknowledgements.
-    icrcs: [(usize, Icrc); 2],
+    /// For the latest packet lengths, which are usually those of data, ACKs, and the two in one.
+    icrcs: [(usize, Icrc); 3],
+    oldest: usize,
 }
 
 impl Sealer {
     fn new(envelope: Envelope) -> Self {
-        Self { icrcs: [(0, Icrc::new(&envelope, 0)); 2], envelope }
+        Self { icrcs: [(0, Icrc::new(&envelope, 0)); 3], oldest: 0, envelope }
     }
 
     /// What seals packets of `len` bytes. A packet's position in its batch is its IPv4 identification.
     #[inline]
     pub fn icrc(&mut self, len: usize) -> Icrc {
-        if self.icrcs[0].0 != len {
-            self.icrcs.swap(0, 1);
-            if self.icrcs[0].0 != len {
-                self.icrcs[0] = (len, Icrc::new(&self.envelope, len));
-            }
+        if let Some(&(_, icrc)) = self.icrcs.iter().find(|(known, _)| *known == len) {
+            return icrc;
         }
-        self.icrcs[0].1
+        let icrc = Icrc::new(&self.envelope, len);
+        self.icrcs[self.oldest] = (len, icrc);
+        self.oldest = (self.oldest + 1) % self.icrcs.len();
+        icrc
     }
 }
 

@@ -32,13 +32,14 @@ impl Lanes {
         self.places.len() >= MAX_LANES
     }
 
-    pub fn insert(&mut self, lane: Lane) -> usize {
+    pub fn insert(&mut self, flow: Flow, lane: impl FnOnce() -> Lane) -> usize {
         let place = self.vacant.pop().unwrap_or_else(|| {
-            self.lanes.push(None);
+            self.lanes.resize_with(self.lanes.len() + 1, || None);
             self.lanes.len() - 1
         });
-        self.places.insert(lane.flow, place);
-        (self.lanes[place], self.latest) = (Some(lane), place);
+        self.places.insert(flow, place);
+        self.lanes[place] = Some(lane());
+        self.latest = place;
         place
     }
 

@@ -11,6 +11,7 @@ mod exit;
 mod gauge;
 mod lane;
 mod lanes;
+mod levelling;
 mod neighbour;
 mod preset;
 mod roads;
@@ -135,6 +136,7 @@ impl Sender {
     }
 
     #[cold]
+    #[inline(never)]
     fn open(&mut self, flow: &Flow) -> Result<usize, SendError> {
         if self.dispatcher.roads.lanes.is_full() && !self.dispatcher.roads.make_room(&self.batches)
         {
@@ -159,7 +161,12 @@ impl Sender {
         self.check_room(place).map(|()| (0, 0))
     }
 
+    #[inline(never)]
     fn transmit(&mut self) {
+        // Whoever reads a capture wants to see each packet as it is.
+        if self.dispatcher.tap.is_none() {
+            levelling::level(&mut self.batches, &mut self.arena, &mut self.dispatcher.roads.lanes);
+        }
         self.dispatcher.transmit(&mut self.batches, &self.arena);
         self.batches.clear();
     }

@@ -4,6 +4,7 @@
 //! little time, so each sender also has a private socket, which is set to one flow.
 
 use std::io;
+use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -16,7 +17,7 @@ use super::lane::Lane;
 use super::lanes::Lanes;
 use super::shared::Shared;
 use super::socket::SendSocket;
-use super::survey::{Engaged, Surveyor, is_link_local};
+use super::survey::{Engaged, Surveyor, Way, is_link_local};
 use crate::Settings;
 use crate::sys::Fields;
 
@@ -58,14 +59,22 @@ impl Roads {
 
     /// Adds a lane, and returns its place.
     pub fn open(&mut self, flow: &Flow) -> Result<usize, Engaged> {
-        let now = Instant::now();
-        let place = self.lanes.insert(Lane::new(*flow, &mut self.surveyor, &self.settings, now)?);
+        let (way, now) = (self.surveyor.way(&flow.route)?, Instant::now());
+        let path_mtu = self.surveyor.mtu(&way, false)?;
+        let place = self.add_lane(flow, way, path_mtu, now);
         self.share(place);
         self.offer_tenancy(place, now);
         Ok(place)
     }
 
+    /// Not inlined, so that the lane is off the stack while the kernel is asked.
+    #[inline(never)]
+    fn add_lane(&mut self, flow: &Flow, way: Way, mtu: Option<NonZeroU32>, now: Instant) -> usize {
+        self.lanes.insert(*flow, || Lane::new(*flow, way, mtu, &self.settings, now))
+    }
+
     /// Forgets some lane that has no backlog and none of `batches`, if it soon finds one.
+    #[inline(never)]
     pub fn make_room(&mut self, batches: &[Span]) -> bool {
         const TRIES: usize = 16;
         let end = self.lanes.end();
@@ -77,6 +86,7 @@ impl Roads {
     }
 
     /// Ages what is known, and renews some of it. No batch may be waiting outside a backlog.
+    #[inline(never)]
     pub fn sweep(&mut self, now: Instant) {
         self.surveyor.age(now);
         let (start, end) = (self.cursor.min(self.lanes.end()), self.lanes.end());
@@ -127,6 +137,7 @@ impl Roads {
     }
 
     /// Has a lane send from a shared socket.
+    #[inline(never)]
     fn share(&mut self, place: usize) {
         self.tenant.take_if(|tenant| *tenant == place);
         let (interface, lane) = (self.interface_for(place), &mut self.lanes[place]);
@@ -139,6 +150,7 @@ impl Roads {
     }
 
     /// Gives a lane with nothing waiting the private socket, if that is idle.
+    #[inline(never)]
     fn offer_tenancy(&mut self, place: usize, now: Instant) {
         let (private, route) = (self.exits.len() - 1, self.lanes[place].flow.route);
         let is_busy =

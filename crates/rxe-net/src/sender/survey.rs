@@ -66,6 +66,7 @@ impl Surveyor {
         Self { shared, interface, link_mtus: Vec::new(), cutters: Vec::new(), cutters_listed: None }
     }
 
+    #[inline(never)]
     pub fn way(&self, route: &Route) -> Result<Way, Engaged> {
         let (source, destination) = (route.source.ip(), route.destination.ip());
         let plain = Way {
@@ -90,6 +91,7 @@ impl Surveyor {
     }
 
     /// Whether `source` is known not to be an address of this host.
+    #[inline(never)]
     pub fn is_gone(&self, source: IpAddr) -> bool {
         let interface = is_link_local(source).then_some(self.interface);
         let query = RouteQuery { destination: source, source: None, interface };
@@ -98,6 +100,7 @@ impl Surveyor {
     }
 
     /// The longest IP packet for `way`. Unless it must be `fresh`, the link's is from memory.
+    #[inline(never)]
     pub fn mtu(&mut self, way: &Way, fresh: bool) -> Result<Option<NonZeroU32>, Engaged> {
         let recall = |mtus: &[(u32, u32)]| mtus.iter().position(|&(at, _)| at == way.interface);
         if (fresh || recall(&self.link_mtus).is_none())
@@ -111,6 +114,7 @@ impl Surveyor {
     }
 
     /// Where the kernel does not say, the neighbour passes for known.
+    #[inline(never)]
     pub fn neighbour(&self, way: &Way) -> Result<Neighbour, Engaged> {
         let ask = |(mut netlink, hop): (MutexGuard<'_, Netlink>, _)| {
             netlink.neighbour(way.interface, hop).ok()
@@ -125,6 +129,7 @@ impl Surveyor {
     }
 
     /// Makes [`Surveyor::may_cut`] sure of its answer.
+    #[inline(never)]
     pub fn list_cutters(&mut self, now: Instant) {
         if self.cutters_listed.is_none()
             && let Ok(netlink) = lock(&self.shared)

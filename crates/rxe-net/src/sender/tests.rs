@@ -62,6 +62,8 @@ impl Bench {
     fn send(&mut self, slot: u16, number: u8, len: usize) -> Result<(), SendError> {
         self.sender.send(&Flow { slot: Slot(slot), ..self.flow }, len, |packet| {
             packet.fill(number);
+            // No marks, so that it gets no filler.
+            packet[8] = 0;
             true
         })
     }

@@ -41,6 +41,8 @@ pub fn send(path: &mut DataPath, flow: &Flow, number: u32, len: usize) {
     let write = |packet: &mut [u8]| {
         packet.fill(number as u8);
         packet[..4].copy_from_slice(&number.to_be_bytes());
+        // No marks, so that it gets no filler.
+        packet[8] = 0;
         true
     };
     path.link().send(flow, len, write).unwrap();

@@ -23,7 +23,7 @@ pub(super) struct Showcase {
 
 impl Showcase {
     pub(super) fn new() -> Self {
-        let busiest = Vec::with_capacity(2 * MAX_SHOWN_PATHS);
+        let busiest = Vec::with_capacity(MAX_SHOWN_PATHS + 1);
         Self { stale: false, now: Time::default(), next: Time::default(), busiest }
     }
 
@@ -48,14 +48,12 @@ impl Showcase {
     pub(super) fn show(&mut self, paths: impl Iterator<Item = PathReport>, page: &StatsWriter) {
         self.busiest.clear();
         for path in paths {
-            if self.busiest.len() == 2 * MAX_SHOWN_PATHS {
-                self.busiest.select_nth_unstable_by_key(MAX_SHOWN_PATHS, rank);
-                self.busiest.truncate(MAX_SHOWN_PATHS);
-            }
             let rate = if self.now - path.heard_at < SILENCE { path.rate } else { 0 };
-            self.busiest.push(PathReport { rate, ..path });
+            let path = PathReport { rate, ..path };
+            // The standard library's sorts would take 3 KiB of the caller's stack.
+            self.busiest.insert(self.busiest.partition_point(|it| rank(it) <= rank(&path)), path);
+            self.busiest.truncate(MAX_SHOWN_PATHS);
         }
-        self.busiest.sort_unstable_by_key(rank);
         page.show_paths(self.busiest.iter().copied().map(PathRecord::from));
         // A rate has yet to fall to nothing.
         self.stale = self.busiest.first().is_some_and(|path| path.rate > 0);

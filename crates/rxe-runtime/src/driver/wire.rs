@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rxe_core::Time;
 use rxe_core::counters::Counters;
 use rxe_core::driving::{Pass, Vigil};
-use rxe_core::link::{Batch, Ends, Flow, Link, Reach, Run, SendError};
+use rxe_core::link::{Ends, Flow, Link, Reach, Run, SendError};
 use rxe_core::shard::Shard;
 use rxe_net::{DataPath, Faults};
 use rxe_shm::{Neighbour, Neighbours, Received};
@@ -36,28 +36,29 @@ impl Wire {
     /// Gives the shard some of what has arrived, and tells it of rings that have room again.
     #[inline]
     pub(super) fn receive(&mut self, shard: &mut Shard, now: Time) -> Pass {
-        let (mut served, mut frames) = (false, Received::default());
-        if let Some(rings) = &mut self.rings {
-            frames = rings.receive(now, |frame| served |= shard.receive_frame(frame, now));
-            if rings.resumes(now) {
-                shard.resume();
-            }
-        }
+        let mut pass =
+            self.rings.as_mut().map_or_else(Pass::default, |it| read_rings(it, shard, now));
         while let Some(ends) = self.rings.as_mut().and_then(Neighbours::take_failed) {
             self.part(ends, shard, now);
         }
-        let reads = if frames.newcomer { MAX_READS } else { self.vigil.is_due(now).into() };
-        let mut received = frames.any;
+        let reads = if pass.more { MAX_READS } else { self.vigil.is_due(now).into() };
         for _ in 0..reads {
-            let handle = |batch: Batch<'_>| served |= shard.receive(batch, now);
-            if self.udp.as_mut().is_none_or(|udp| udp.receive(handle) == 0) {
+            let Some(served) = self.read_socket(shard, now) else {
                 self.vigil.found_empty(now);
                 break;
-            }
+            };
             self.vigil.stirred(now);
-            received = true;
+            (pass.received, pass.served) = (true, pass.served || served);
         }
-        Pass { received, served, worked: received, more: frames.newcomer }
+        Pass { worked: pass.received, ..pass }
+    }
+
+    /// Unless the socket is empty, says whether a one-sided request was among what it held.
+    #[inline(never)]
+    fn read_socket(&mut self, shard: &mut Shard, now: Time) -> Option<bool> {
+        let mut served = false;
+        let batches = self.udp.as_mut()?.receive(|batch| served |= shard.receive(batch, now));
+        (batches > 0).then_some(served)
     }
 
     /// Whether packets have lately taken the wire.
@@ -100,6 +101,7 @@ impl Wire {
 
     /// Goes back to the wire, after the frames that are left.
     #[cold]
+    #[inline(never)]
     pub(super) fn part(&mut self, ends: Ends, shard: &mut Shard, now: Time) {
         if let Some(rings) = &mut self.rings {
             rings.remove(ends, now, |frame| _ = shard.receive_frame(frame, now));
@@ -159,6 +161,18 @@ impl Wire {
         own.into_iter().for_each(|(counter, total)| counters.add(counter, total));
         Some(counters)
     }
+}
+
+/// It has `more` if a neighbour's first frames wait for the socket to be emptied.
+#[inline(never)]
+fn read_rings(rings: &mut Neighbours, shard: &mut Shard, now: Time) -> Pass {
+    let mut served = false;
+    let Received { any, newcomer } =
+        rings.receive(now, |frame| served |= shard.receive_frame(frame, now));
+    if rings.resumes(now) {
+        shard.resume();
+    }
+    Pass { received: any, served, worked: any, more: newcomer }
 }
 
 impl Drop for Wire {

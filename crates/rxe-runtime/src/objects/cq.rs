@@ -144,9 +144,13 @@ impl Cq {
     /// Passes up to `max` completions to `take`, and returns how many. If none waits, the calling
     /// thread runs the protocol first.
     #[inline]
-    pub fn poll(&self, max: usize, mut take: impl FnMut(Completion)) -> Result<usize, Error> {
-        self.0.drive_if_empty()?;
-        self.0.queue.heed();
+    pub fn poll(&self, max: usize, take: impl FnMut(Completion)) -> Result<usize, Error> {
+        if self.is_ready()? { self.harvest(max, take) } else { Ok(0) }
+    }
+
+    /// Not inlined, so that its completions are off the stack when the engine runs.
+    #[inline(never)]
+    fn harvest(&self, max: usize, mut take: impl FnMut(Completion)) -> Result<usize, Error> {
         let mut count = 0;
         while count < max {
             match self.0.queue.poll() {

@@ -63,6 +63,17 @@ impl Watcher {
         };
         self.page.set_qp(qpn.index(), QpRecord { kind, state: attributes.state as u8, peer });
     }
+
+    /// Not inlined, so that the attributes are off the stack during the explanation.
+    #[inline(never)]
+    fn show_failure(&self, failure: &Failure, state: State) -> Option<Qpn> {
+        let mut known = lock(&self.known);
+        known.failure = Some(*failure);
+        let (qpn, kind, attributes) = known.shown?;
+        drop(known);
+        self.show(qpn, kind, Attributes { state, ..attributes });
+        Some(qpn)
+    }
 }
 
 impl Observer for Watcher {
@@ -83,11 +94,7 @@ impl Observer for Watcher {
 
     fn failed(&self, failure: &Failure, state: State) {
         checker().inspect(|checker| checker.failed(self.token, failure));
-        let mut known = lock(&self.known);
-        known.failure = Some(*failure);
-        let Some((qpn, kind, attributes)) = known.shown else { return };
-        drop(known);
-        self.show(qpn, kind, Attributes { state, ..attributes });
+        let Some(qpn) = self.show_failure(failure, state) else { return };
         FAILURE_HOOK.get().inspect(|hook| hook(qpn, format_args!("failed: {failure}")));
     }
 }
