@@ -141,3 +141,8 @@ impl fmt::Display for Status {
         })
     }
 }
+
+/// A completion found no room. The queue takes no more, though what it holds can still be polled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the completion queue overflowed: poll it more often, or make it larger")]
+pub struct Overflow;

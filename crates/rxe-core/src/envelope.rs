@@ -8,7 +8,7 @@ use std::net::IpAddr;
 use etherparse::{IpDscp, IpEcn, IpNumber, Ipv4Header, Ipv6Header, UdpHeader};
 
 use crate::Gid;
-use crate::link::Batch;
+use crate::batch::Batch;
 
 /// The addresses and ports of a UDP datagram.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,8 +1,8 @@
 //! What the engine reports other than by completions.
 
-use crate::failure::Failure;
+use crate::failure::{Failure, Refusal};
 use crate::memory::Denied;
-use crate::qp::State;
+use crate::qp_state::State;
 
 /// Something that happened to a queue or a queue pair.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,5 +53,17 @@ pub trait Observer: Send + Sync {
 impl<F: Fn(Event) + Send + Sync> Observer for F {
     fn event(&self, event: Event) {
         self(event);
+    }
+}
+
+impl Refusal {
+    /// How it is reported when no receive has been claimed.
+    pub(crate) fn event(self) -> Event {
+        match self {
+            Self::OpcodeSequence | Self::ReservedOpcode | Self::NotEnabled | Self::UnknownSrq => {
+                Event::QpRequestError
+            }
+            _ => Event::QpAccessError,
+        }
     }
 }

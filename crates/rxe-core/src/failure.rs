@@ -1,12 +1,10 @@
 //! Why a queue pair fails, and how each reason is reported.
 
 use crate::Gid;
-use crate::completion::Status;
+use crate::completion::{Overflow, Status};
 use crate::counters::Counter;
-use crate::event::Event;
 use crate::link::SendError;
 use crate::memory::{BindError, Denied};
-use crate::queue::Overflow;
 use crate::wire::Nak;
 
 /// Why a queue pair entered an error state.
@@ -163,15 +161,5 @@ impl Refusal {
     /// Whether the receive that the message claimed is at fault, which no service forgives.
     pub(crate) fn fails_receive(self) -> bool {
         matches!(self, Self::TooLong | Self::ReceiveBuffer(_) | Self::Invalidate(_))
-    }
-
-    /// How it is reported when no receive has been claimed.
-    pub(crate) fn event(self) -> Event {
-        match self {
-            Self::OpcodeSequence | Self::ReservedOpcode | Self::NotEnabled | Self::UnknownSrq => {
-                Event::QpRequestError
-            }
-            _ => Event::QpAccessError,
-        }
     }
 }

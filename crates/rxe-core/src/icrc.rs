@@ -8,9 +8,9 @@
 use rxe_crc::Crc;
 use rxe_crc::field::{ONE, multiply, shift};
 
+use crate::batch::Batch;
 use crate::counters::Counter;
 pub use crate::envelope::{Envelope, IpFields};
-use crate::link::Batch;
 use crate::memory::{Fault, Span};
 use crate::wire::{BTH_LEN, ICRC_LEN, MAX_PACKET_LEN};
 

@@ -24,13 +24,17 @@ pub mod shard;
 pub mod wire;
 pub mod work;
 
+mod batch;
 mod envelope;
 mod frame;
 mod ids;
 mod mtu;
 mod numbers;
 mod psn;
+mod qp_kind;
+mod qp_state;
 mod reorder;
+mod route;
 mod sequel;
 mod sync;
 mod time;

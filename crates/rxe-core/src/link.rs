@@ -4,40 +4,13 @@ use std::num::NonZeroU32;
 
 use serde::{Deserialize, Serialize};
 
+pub use crate::batch::Batch;
 use crate::icrc::Icrc;
+pub use crate::route::Route;
 use crate::{Gid, Slot, Time};
 
 /// The UDP port that RoCEv2 packets are sent to.
 pub const ROCE_PORT: u16 = 4791;
-/// The bits of a traffic class that belong to ECN.
-const ECN: u8 = 0b11;
-
-/// The IP header fields that a sender chooses.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Route {
-    /// The sender's address.
-    pub source: Gid,
-    /// The receiver's address, of the same family.
-    pub destination: Gid,
-    /// The IPv4 TOS or IPv6 traffic class.
-    pub traffic_class: u8,
-    /// The IPv4 TTL or IPv6 hop limit. When sending, 0 asks for the system's default.
-    pub hop_limit: u8,
-}
-
-impl Route {
-    /// Whether the network has marked the packet as having met congestion (RFC 3168).
-    #[inline]
-    pub fn is_marked(&self) -> bool {
-        self.traffic_class & ECN == ECN
-    }
-
-    /// The way back, in the same class of service.
-    pub fn reversed(&self) -> Self {
-        let traffic_class = self.traffic_class & !ECN;
-        Self { source: self.destination, destination: self.source, traffic_class, hop_limit: 0 }
-    }
-}
 
 /// Where a packet goes. The receiver steers a whole batch by its first packet, so only packets of
 /// one flow may share a batch or a source port.
@@ -177,21 +150,6 @@ pub enum SendError {
         /// The path's MTU, if the system told it.
         path_mtu: Option<NonZeroU32>,
     },
-}
-
-/// One or more packets that arrived together from one source port.
-#[derive(Debug)]
-pub struct Batch<'a> {
-    /// The IP header fields they arrived with. The source is the peer.
-    pub route: Route,
-    /// The UDP source port.
-    pub source_port: u16,
-    /// The UDP destination port.
-    pub destination_port: u16,
-    /// The length of each packet in `bytes`, of which only the last may be shorter.
-    pub segment_len: usize,
-    /// The UDP payloads, end to end.
-    pub bytes: &'a [u8],
 }
 
 /// Enough of a [`Frame`] to hold any packet's headers.

@@ -1,27 +1,14 @@
 //! Work requests, as applications post them.
 
 use bitflags::bitflags;
-use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::completion::{CompletionKind, Notice};
 use crate::link::Route;
 use crate::memory::Bind;
-use crate::qp::{QpKind, State};
+pub use crate::memory::Sge;
+use crate::qp_kind::QpKind;
+use crate::qp_state::State;
 use crate::{Qpn, Rkey, Srqn};
-
-/// One buffer of a scatter/gather list, laid out as `ibv_sge`.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout,
-)]
-#[repr(C)]
-pub struct Sge {
-    /// Where it starts, in the region's addresses.
-    pub address: u64,
-    /// Its length. An empty buffer's key is not checked.
-    pub length: u32,
-    /// Its region.
-    pub lkey: crate::Lkey,
-}
 
 /// The length of the buffers together.
 #[inline]

@@ -1,25 +1,15 @@
 //! From a key, an address and a length to bytes.
 
 use std::sync::Arc;
-use std::task::Poll;
 
 use rustc_hash::FxHashMap;
 
 use super::lifeline::Lifeline;
 use super::region::Span;
 use super::visit::Visit;
-use super::{Access, Bind, BindError, Denied, Pd, Region, Window};
+use super::{Access, Accessor, BindError, Denied, Pd, Region, Sge, Window};
 use crate::wire::Reth;
-use crate::work::Sge;
 use crate::{Lkey, Rkey};
-
-/// The queue pair through which memory is reached.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Accessor {
-    pub(crate) pd: Pd,
-    /// Unlike its number, this is never used for another.
-    pub(crate) qp: u64,
-}
 
 #[derive(Clone)]
 enum Keyed {
@@ -213,20 +203,7 @@ impl KeyTable {
         alone
     }
 
-    pub(crate) fn bind(&self, by: Accessor, bind: &Bind) -> Result<Poll<()>, BindError> {
-        self.window(bind.rkey)?.bind(by, bind, self)
-    }
-
-    pub(crate) fn invalidate(
-        &self,
-        by: Accessor,
-        rkey: Rkey,
-        remotely: bool,
-    ) -> Result<Poll<()>, BindError> {
-        self.window(rkey)?.invalidate(by, rkey, remotely, self)
-    }
-
-    fn window(&self, rkey: Rkey) -> Result<&Window, BindError> {
+    pub(super) fn window(&self, rkey: Rkey) -> Result<&Window, BindError> {
         match self.keyed.get(&(rkey.0 >> 8)) {
             Some(Keyed::Window(window)) => Ok(window),
             _ => Err(BindError::NoWindow(rkey)),

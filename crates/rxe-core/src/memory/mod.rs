@@ -1,24 +1,36 @@
 //! Registered memory, and the keys that grant it.
 
+mod bind;
 mod holes;
 mod keys;
 mod lifeline;
 mod region;
+mod sge;
 mod visit;
+mod visitors;
 mod window;
 
 use bitflags::bitflags;
 
-pub(crate) use keys::Accessor;
+pub use bind::Bind;
 pub use keys::KeyTable;
-pub use lifeline::{Landing, rescue};
+pub use lifeline::{Fault, Landing, rescue};
 pub(crate) use region::Span;
-pub use region::{Fault, Guard, Mapping, Region};
-pub use window::{Bind, BindError, Window, WindowKind};
+pub use region::{Guard, Mapping, Region};
+pub use sge::Sge;
+pub use window::{BindError, Window, WindowKind};
 
 /// A protection domain: keys work only for queues of the same one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Pd(pub u64);
+
+/// The queue pair through which memory is reached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Accessor {
+    pub(crate) pd: Pd,
+    /// Unlike its number, this is never used for another.
+    pub(crate) qp: u64,
+}
 
 bitflags! {
     /// What may be done to memory. The bits are those of `ibv_access_flags`.

@@ -15,13 +15,9 @@ use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, fence};
 use rxe_crc::Crc;
 
 use super::holes::Holes;
-use super::lifeline::Lifeline;
+use super::lifeline::{Fault, Lifeline};
 use super::{Access, Denied, Grant, Pd};
 use crate::{Lkey, Rkey};
-
-/// The memory is not mapped, or does not allow the access.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Fault;
 
 /// Reaches memory that may not be mapped, and reports a fault instead of taking it.
 pub trait Guard: Sync {

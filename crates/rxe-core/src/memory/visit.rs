@@ -3,30 +3,9 @@
 use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, fence};
+use std::sync::atomic::fence;
 
 use super::Window;
-
-/// Counts the shards that may be using a window's bytes.
-#[derive(Default)]
-pub(super) struct Visitors {
-    inside: AtomicU32,
-    barred: AtomicBool,
-}
-
-impl Visitors {
-    /// Lets no shard in until [`admit`](Self::admit), and says whether all have left.
-    pub(super) fn bar(&self) -> bool {
-        self.barred.store(true, Relaxed);
-        // Pairs with the fence in `Visit::enter`: either that sees the bar, or this the visitor.
-        fence(SeqCst);
-        self.inside.load(Acquire) == 0
-    }
-
-    pub(super) fn admit(&self) {
-        self.barred.store(false, Release);
-    }
-}
 
 /// The window that a shard has last reached through. It uses one at a time.
 #[derive(Default)]

@@ -1,4 +1,4 @@
-//! A queue pair's state and attributes, and the changes to them that verbs allow.
+//! A queue pair's attributes, and the changes to them that verbs allow.
 
 use std::fmt;
 
@@ -7,95 +7,10 @@ use bitflags::bitflags;
 use crate::limits::{self, Limit};
 use crate::link::Route;
 use crate::memory::Access;
-use crate::wire::{RnrTimer, Service};
+use crate::qp_kind::QpKind;
+use crate::qp_state::State;
+use crate::wire::RnrTimer;
 use crate::{Mtu, Psn, Qpn};
-
-/// The kinds of queue pair.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum QpKind {
-    /// Reliable connection.
-    Rc,
-    /// Unreliable connection: SEND and WRITE only.
-    Uc,
-    /// Unreliable datagram: SEND only, one packet each, to anyone.
-    Ud,
-    /// The sending end of an extended reliable connection.
-    XrcSend,
-    /// The receiving end of one, which delivers to the shared receive queues of its domain.
-    XrcReceive,
-}
-
-impl QpKind {
-    #[inline]
-    pub(crate) const fn service(self) -> Service {
-        match self {
-            Self::Rc => Service::Rc,
-            Self::Uc => Service::Uc,
-            Self::Ud => Service::Ud,
-            Self::XrcSend | Self::XrcReceive => Service::Xrc,
-        }
-    }
-
-    /// The short name, such as `RC`.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Rc => "RC",
-            Self::Uc => "UC",
-            Self::Ud => "UD",
-            Self::XrcSend => "XRC_SEND",
-            Self::XrcReceive => "XRC_RECV",
-        }
-    }
-}
-
-impl fmt::Display for QpKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
-
-/// The states of a queue pair. The numbers are those of `ibv_qp_state`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum State {
-    /// As created: it takes no work.
-    #[default]
-    Reset,
-    /// Receives can be posted.
-    Init,
-    /// Requests from the peer are served.
-    ReadyToReceive,
-    /// Everything runs.
-    ReadyToSend,
-    /// Messages that have begun are finished, and no new one starts.
-    Drain,
-    /// A UC or UD send failed: sends are flushed, and receiving goes on.
-    SendError,
-    /// All work is flushed.
-    Error,
-}
-
-impl State {
-    /// The state with that number.
-    #[inline]
-    pub fn from_code(code: u32) -> Option<Self> {
-        use State::*;
-        [Reset, Init, ReadyToReceive, ReadyToSend, Drain, SendError, Error]
-            .get(code as usize)
-            .copied()
-    }
-
-    /// The short name, such as `RTS`.
-    pub const fn name(self) -> &'static str {
-        ["RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"][self as usize]
-    }
-}
-
-impl fmt::Display for State {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
 
 /// Declares each attribute once: as a value, as an optional change, and as a bit.
 macro_rules! attributes {

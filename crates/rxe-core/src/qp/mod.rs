@@ -29,7 +29,7 @@ mod window;
 
 use std::sync::Arc;
 
-pub use attributes::{Attributes, Changes, Mask, ModifyError, QpKind, State};
+pub use attributes::{Attributes, Changes, Mask, ModifyError};
 use context::Identity;
 pub use context::XrcQueue;
 pub(crate) use context::{BUSY_WAIT, Env};
@@ -48,6 +48,8 @@ use crate::event::{Event, Observer};
 use crate::link::{Link, Route};
 use crate::memory::{Accessor, Pd};
 use crate::path::PathId;
+pub use crate::qp_kind::QpKind;
+pub use crate::qp_state::State;
 use crate::queue::{self, CompletionQueue, Doorbell, ReceiveQueue, SizeError};
 use crate::sequel::Sequel;
 use crate::wire::{DEFAULT_PKEY, Operation, Service};

@@ -6,7 +6,7 @@ use super::SizeError;
 use super::growable::Growable;
 use super::packed::{self, Packed};
 use super::purge::{self, Census};
-use crate::completion::{Completion, Status};
+use crate::completion::{Completion, Overflow, Status};
 use crate::event::{Event, Observer};
 use crate::sync::Ordering::{Relaxed, SeqCst};
 use crate::sync::{AtomicBool, AtomicU8, fence};
@@ -20,11 +20,6 @@ pub enum Arm {
     /// Any.
     Any = 2,
 }
-
-/// A completion found no room. The queue takes no more, though what it holds can still be polled.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the completion queue overflowed: poll it more often, or make it larger")]
-pub struct Overflow;
 
 /// Where finished work is reported. Any number of shards push, and any number of threads poll.
 pub struct CompletionQueue {

@@ -11,8 +11,9 @@ mod purge;
 mod receive;
 mod ring;
 
+pub use crate::completion::Overflow;
 pub use channel::{Entry, Reader, Writer, channel};
-pub use completion::{Arm, CompletionQueue, Overflow};
+pub use completion::{Arm, CompletionQueue};
 pub use doorbell::Doorbell;
 pub use receive::ReceiveQueue;
 pub use ring::Full;

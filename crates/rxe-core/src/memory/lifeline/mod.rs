@@ -14,13 +14,15 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 use std::{iter, ptr};
 
-use super::Fault;
-
 /// How far outside the bytes of an access a processor may place its fault.
 const SLACK: usize = 64;
 
 /// The newest of all anchors. They are never freed, so a signal handler can walk them.
 static ANCHORS: AtomicPtr<Anchor> = AtomicPtr::new(ptr::null_mut());
+
+/// The memory is not mapped, or does not allow the access.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fault;
 
 /// What a copy that is under way has noted. The assembly code knows the first two fields.
 #[derive(Default)]
