@@ -9,9 +9,7 @@
 
 mod bell;
 mod datagram;
-mod endpoint;
 mod error;
-mod listener;
 mod memory;
 mod outbox;
 mod settings;
@@ -21,13 +19,11 @@ mod stream;
 
 pub use bell::Bell;
 pub use datagram::Datagram;
-pub use endpoint::Endpoint;
 pub use error::{Error, Result};
-pub use listener::Listener;
 pub use settings::Settings;
 pub use signal::{Ready, Signal};
 pub use stack::Stack;
-pub use stream::Stream;
+pub use stream::{Endpoint, Listener, Stream};
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -23,10 +23,13 @@ mod writer;
 
 pub use area::Area;
 use area::{AtomicU32, fence};
-pub use reader::{Corrupt, Frame, HEAD_LEN, Reader};
+pub use reader::{Corrupt, Frame, Reader};
 pub use writer::{Full, Writer};
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+/// How many of a frame's first bytes are copied out of the ring.
+pub const HEAD_LEN: usize = rxe_core::link::FRAME_HEAD_LEN;
 
 /// Processors fetch lines of 64 bytes in pairs, or have lines of 128.
 const LINE: usize = if cfg!(loom) { 8 } else { 128 };

@@ -3,12 +3,9 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::{
-    Area, Flag, HEADER_LEN, LABEL, LAST, NOTHING, READER_SLEEPS, SHORT_LEN, START, TAIL, WRAP,
-    WRITER_SLEEPS, after_batch, footprint, hint,
+    Area, Flag, HEAD_LEN, HEADER_LEN, LABEL, LAST, NOTHING, READER_SLEEPS, SHORT_LEN, START, TAIL,
+    WRAP, WRITER_SLEEPS, after_batch, footprint, hint,
 };
-
-/// How many of a frame's first bytes are copied out of the ring.
-pub const HEAD_LEN: usize = rxe_core::link::FRAME_HEAD_LEN;
 
 /// Reads a ring.
 pub struct Reader {

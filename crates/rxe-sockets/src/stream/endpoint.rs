@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rxe_core::cm::PortSpace;
 use rxe_runtime::cm::Id;
 
-use crate::{Listener, Result, Settings, Signal, Stack, Stream};
+use crate::{Result, Settings, Stack};
 
 /// An address, or the lack of one, from which to listen or connect.
 pub struct Endpoint {
@@ -33,26 +33,5 @@ impl Endpoint {
     /// Its address, if it has one.
     pub fn local_addr(&self) -> Option<SocketAddr> {
         self.id.addresses().ok()?.local
-    }
-
-    /// Listens, and completes up to `backlog` connections ahead of the program.
-    pub fn listen(
-        self,
-        backlog: usize,
-        settings: Settings,
-        signal: Arc<Signal>,
-    ) -> Result<Arc<Listener>> {
-        Listener::start(self, backlog, settings.fitted(), signal)
-    }
-
-    /// Begins to connect. [`Stream::connected`] says how that has gone.
-    pub fn connect(
-        self,
-        peer: SocketAddr,
-        settings: Settings,
-        signal: Arc<Signal>,
-    ) -> Result<Arc<Stream>> {
-        self.id.resolve(PortSpace::Tcp, peer)?;
-        Stream::connect(self, &settings.fitted(), signal)
     }
 }

@@ -1,20 +1,34 @@
 //! Making a stream's connection, and hearing of its end.
 
+use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
 
 use nix::errno::Errno;
-use rxe_core::cm::{self, Offer, Transport};
+use rxe_core::cm::{self, Offer, PortSpace, Transport};
 use rxe_core::wire::RnrTimer;
 use rxe_runtime::cm::{Addresses, Event};
 
-use super::Stream;
 use super::connection::Connection;
 use super::wire::Hello;
+use super::{Endpoint, Listener, Stream};
 use crate::stack::{Attended, TICK, Ticket};
-use crate::{Endpoint, Error, Listener, Result, Settings, Signal, lock};
+use crate::{Error, Result, Settings, Signal, lock};
 
 /// 640 µs. A peer finds no receive only when it has sent many messages that need no credit.
 const RNR_TIMER: RnrTimer = RnrTimer::new(12);
+
+impl Endpoint {
+    /// Begins to connect. [`Stream::connected`] says how that has gone.
+    pub fn connect(
+        self,
+        peer: SocketAddr,
+        settings: Settings,
+        signal: Arc<Signal>,
+    ) -> Result<Arc<Stream>> {
+        self.id.resolve(PortSpace::Tcp, peer)?;
+        Stream::connect(self, &settings.fitted(), signal)
+    }
+}
 
 impl Stream {
     pub(crate) fn connect(

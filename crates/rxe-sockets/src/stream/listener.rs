@@ -7,8 +7,9 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use nix::errno::Errno;
 use rxe_runtime::cm::{Event, Id};
 
+use super::{Endpoint, Stream};
 use crate::stack::{Attended, Ticket};
-use crate::{Endpoint, Error, Ready, Result, Settings, Signal, Stream, lock};
+use crate::{Error, Ready, Result, Settings, Signal, lock};
 
 /// Each connection that is completed ahead of the program has its buffers already.
 const MAX_BACKLOG: usize = 128;
@@ -30,6 +31,18 @@ struct State {
     /// Connections in the making.
     answered: Vec<Arc<Stream>>,
     complete: VecDeque<Arc<Stream>>,
+}
+
+impl Endpoint {
+    /// Listens, and completes up to `backlog` connections ahead of the program.
+    pub fn listen(
+        self,
+        backlog: usize,
+        settings: Settings,
+        signal: Arc<Signal>,
+    ) -> Result<Arc<Listener>> {
+        Listener::start(self, backlog, settings.fitted(), signal)
+    }
 }
 
 impl Listener {

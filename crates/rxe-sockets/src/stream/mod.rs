@@ -6,8 +6,10 @@
 //! written waits for its next call.
 
 mod connection;
+mod endpoint;
 mod handshake;
 mod inflow;
+mod listener;
 mod mappings;
 mod outflow;
 mod wire;
@@ -21,9 +23,11 @@ use std::time::{Duration, Instant};
 use nix::errno::Errno;
 
 use self::connection::Connection;
+pub use self::endpoint::Endpoint;
+pub use self::listener::Listener;
 use crate::memory::{self, total};
 use crate::stack::Ticket;
-use crate::{Error, Listener, Ready, Result, Settings, Signal, lock};
+use crate::{Error, Ready, Result, Settings, Signal, lock};
 
 /// One end of a stream. Dropping it without [closing](Self::close) resets the connection.
 pub struct Stream {
