@@ -39,7 +39,19 @@ def test_an_index_gets_another_address_only_once_its_programs_have_gone(pair):
     table[3] = "198.51.100.1"
     wait_until(lambda: gids(host) == table, "a hole and a new index")
     program.kill()
-    wait_until(lambda: gids(host) == table | {1: table[3]}, "IPv4 at index 1 again")
+    table[1] = table.pop(3)
+    wait_until(lambda: gids(host) == table, "IPv4 at index 1 again, and only there")
+
+
+def test_index_zero_and_the_port_guid_follow_the_hardware_address(pair):
+    host = pair[0]
+    start_daemon(host)
+    program = host.start(*rxe_run("ibv_asyncwatch"))
+    program.wait_for_output("async event FD")
+    host.configure("ip link set eth0 down; ip link set eth0 address 02:00:00:00:00:09 up")
+    table = {0: "fe80::ff:fe00:9", 1: host.ipv4}
+    wait_until(lambda: gids(host) == table, "the new link-local address")
+    assert "Port GUID: 0x000000fffe000009" in host.run(*rxe_run("ibstat")).stdout
 
 
 def test_a_program_that_moves_its_own_queue_pair_can_use_an_index_above_255(pair):

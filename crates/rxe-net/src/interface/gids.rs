@@ -18,8 +18,9 @@ const HABITUAL: usize = 2;
 /// order in which they came.
 pub type Readers = Option<RangeInclusive<u64>>;
 
-/// A device's GIDs. An address never moves, and an index that has lost its address goes to no other
-/// until every program that may have read it has gone.
+/// A device's GIDs. No address moves while a program runs, and an index that has lost its address
+/// goes to no other until every program that may have read it has gone. Index 0 is apart: it means
+/// the link-local address, whichever that is, and repeats another on an interface that has none.
 #[derive(Debug, Default)]
 pub struct GidTable {
     places: Vec<Place>,
@@ -54,12 +55,13 @@ impl GidTable {
                 (other, _) => other,
             };
         }
-        self.fill();
+        self.fill(readers);
     }
 
-    /// Frees the indexes that none of the `readers` has known, and says whether there were any.
+    /// Frees the indexes that none of the `readers` has known, and says whether the table may have
+    /// changed.
     pub fn release(&mut self, readers: &Readers) -> bool {
-        let mut freed = false;
+        let mut freed = readers.is_none();
         for place in &mut self.places {
             if let Place::Kept(_, last) = *place
                 && readers.as_ref().is_none_or(|readers| last < *readers.start())
@@ -68,7 +70,7 @@ impl GidTable {
             }
         }
         if freed {
-            self.fill();
+            self.fill(readers);
         }
         freed
     }
@@ -79,16 +81,11 @@ impl GidTable {
         self.places[..len].iter().map(Place::gid).collect()
     }
 
-    fn fill(&mut self) {
+    fn fill(&mut self, readers: &Readers) {
         self.places.resize(MAX_GIDS, Place::Free);
+        self.fill_first(readers);
+        self.fill_second(readers);
         let (addresses, places) = (&self.addresses, &mut self.places);
-        // An interface gets its link-local address as it comes up, or else is to have none.
-        let link_local = addresses.iter().find(|gid| gid.is_link_local());
-        places[0].offer(link_local.or(addresses.first().filter(|_| self.up)));
-        let is_new = |gid: &Gid| !gid.is_link_local() && !places[1..].contains(&Place::Held(*gid));
-        let second = addresses.iter().find(|gid| gid.is_ipv4() || is_new(gid));
-        places[1].offer(second);
-
         let mut placed: HashSet<_> = places.iter().filter_map(Place::gid).collect();
         let free = places.iter_mut().enumerate().skip(HABITUAL).filter_map(|(index, place)| {
             (*place == Place::Free && index != ESCAPE_INDEX.into()).then_some(place)
@@ -97,17 +94,51 @@ impl GidTable {
             *place = Place::Held(gid);
         }
     }
+
+    fn fill_first(&mut self, readers: &Readers) {
+        let is_open = match self.places[0] {
+            Place::Free => true,
+            Place::Held(gid) => !gid.is_link_local() && readers.is_none(),
+            // It follows the hardware address, as on Linux. Tools take the port's GUID from it.
+            Place::Kept(gid, _) => gid.is_link_local(),
+        };
+        if !self.addresses.iter().any(|gid| gid.is_link_local()) {
+            // An interface gets its link-local address as it comes up, or else is to have none.
+            if let (Place::Free, true, Some(&gid)) =
+                (self.places[0], self.up, self.addresses.first())
+            {
+                self.places[0] = Place::Held(gid);
+            }
+        } else if is_open {
+            self.give(0, readers.is_none(), |gid| gid.is_link_local());
+        }
+    }
+
+    fn fill_second(&mut self, readers: &Readers) {
+        match self.places[1] {
+            Place::Free if self.addresses.iter().any(|gid| gid.is_ipv4()) => {
+                self.give(1, readers.is_none(), |gid| gid.is_ipv4());
+            }
+            Place::Free => self.give(1, readers.is_none(), |gid| !gid.is_link_local()),
+            _ => {}
+        }
+    }
+
+    /// Gives one of the habitual indexes to the first address that is `wanted`. One that has a
+    /// higher index counts only if it `may_move`.
+    fn give(&mut self, index: usize, may_move: bool, wanted: fn(Gid) -> bool) {
+        let (habitual, higher) = self.places.split_at_mut(HABITUAL);
+        let is_fit = |&gid: &Gid| wanted(gid) && (may_move || !higher.contains(&Place::Held(gid)));
+        if let Some(place) = self.addresses.iter().copied().find(is_fit).map(Place::Held) {
+            higher.iter_mut().filter(|old| **old == place).for_each(|old| *old = Place::Free);
+            habitual[index] = place;
+        }
+    }
 }
 
 impl Place {
     fn gid(&self) -> Option<Gid> {
         if let Self::Held(gid) = *self { Some(gid) } else { None }
-    }
-
-    fn offer(&mut self, gid: Option<&Gid>) {
-        if let (Self::Free, Some(&gid)) = (*self, gid) {
-            *self = Self::Held(gid);
-        }
     }
 }
 
@@ -163,7 +194,8 @@ mod tests {
 
     #[test]
     fn a_late_address_displaces_none() {
-        assert_eq!(after(&["10.0.0.1", "10.0.0.1 fe80::1"], &NOBODY), "10.0.0.1 10.0.0.1 fe80::1");
+        let late = ["10.0.0.1", "10.0.0.1 fe80::1"];
+        assert_eq!(after(&late, &RUNNING), "10.0.0.1 10.0.0.1 fe80::1");
         let late = ["fe80::1 fd00::1", "fe80::1 fd00::1 10.0.0.1"];
         assert_eq!(after(&late, &NOBODY), "fe80::1 fd00::1 10.0.0.1");
     }
@@ -176,7 +208,25 @@ mod tests {
         assert!(!table.release(&Some(5..=9)));
         assert_eq!(show(&table), "fe80::1 - 10.0.0.2");
         assert!(table.release(&Some(6..=9)));
-        assert_eq!(show(&table), "fe80::1 10.0.0.2 10.0.0.2");
+        table.follow(&interface("fe80::1 10.0.0.2 10.0.0.3"), &Some(6..=9));
+        assert_eq!(show(&table), "fe80::1 10.0.0.3 10.0.0.2");
+    }
+
+    #[test]
+    fn an_address_moves_to_its_habitual_index_once_nothing_runs_and_is_never_at_both() {
+        let mut table = table(&["10.0.0.1", "10.0.0.2 fe80::1"], &RUNNING);
+        table.release(&Some(6..=9));
+        assert_eq!(show(&table), "- - 10.0.0.2 fe80::1");
+        table.release(&NOBODY);
+        assert_eq!(show(&table), "fe80::1 10.0.0.2");
+        assert_eq!(after(&["10.0.0.1", "10.0.0.1 fe80::1"], &NOBODY), "fe80::1 10.0.0.1");
+    }
+
+    #[test]
+    fn index_zero_follows_the_link_local_address_and_takes_no_other_kind_in_its_place() {
+        let history = ["fe80::1 10.0.0.1", "down 10.0.0.1", "10.0.0.1", "10.0.0.1 fe80::9"];
+        assert_eq!(after(&history[..3], &RUNNING), "- 10.0.0.1");
+        assert_eq!(after(&history, &RUNNING), "fe80::9 10.0.0.1");
     }
 
     #[test]
