@@ -15,6 +15,10 @@ def test_that(host, case):
     host.run(*rxe_run(compile_c(CASES), case))
 
 
+def test_a_thread_that_waits_for_a_name_server_can_be_cancelled(host):
+    host.run(*rxe_run(compile_c(CASES.with_name("slow-lookup.c"), "-rdynamic")))
+
+
 def fails(host, *command, netdev=None):
     """The stderr of a program that must fail by exiting, not by a signal."""
     process = host.run(*rxe_run(*command, netdev=netdev), check=False)

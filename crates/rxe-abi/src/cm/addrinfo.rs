@@ -13,6 +13,15 @@ use crate::error::{Error, Result, required};
 use crate::handle::Out;
 use crate::sys::{IBV_QPT_RC, IBV_QPT_UD};
 
+unsafe extern "C-unwind" {
+    fn getaddrinfo(
+        node: *const c_char,
+        service: *const c_char,
+        hints: *const libc::addrinfo,
+        list: *mut *mut libc::addrinfo,
+    ) -> c_int;
+}
+
 /// An answer, with the addresses that it points to.
 #[repr(C)]
 struct Answer {
@@ -22,35 +31,43 @@ struct Answer {
 }
 
 /// Returns 0, or -1 with `errno`, or the `EAI_` code of a failed lookup.
+///
+/// The lookup is the program's own, as in librdmacm: the thread can be cancelled there, so nothing
+/// that is held across it has a destructor.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn rdma_getaddrinfo(
+unsafe extern "C-unwind" fn rdma_getaddrinfo(
     node: *const c_char,
     service: *const c_char,
     hints: Option<&rdma_addrinfo>,
     result: Out<'_, *mut rdma_addrinfo>,
 ) -> c_int {
-    call::minus_one("rdma_getaddrinfo", || {
+    let (name, named) = ("rdma_getaddrinfo", !node.is_null() || !service.is_null());
+    let given = call::run(name, || {
         let result = required(result, "res")?;
-        let named = !node.is_null() || !service.is_null();
         if !named && hints.is_none() {
             return Err(Error::invalid("node, service and hints are all null"));
         }
         let hints = hints.copied().unwrap_or_default();
         // SAFETY: an address in the hints is as long as they say.
-        let (mut source, mut destination) = unsafe {
+        let (source, destination) = unsafe {
             (
                 hinted(hints.ai_src_addr, hints.ai_src_len)?,
                 hinted(hints.ai_dst_addr, hints.ai_dst_len)?,
             )
         };
-        if named {
-            // SAFETY: both are null or C strings.
-            match unsafe { look_up(node, service, &hints) } {
-                Ok(found) if hints.ai_flags & RAI_PASSIVE != 0 => source = found,
-                Ok(found) => destination = found,
-                Err(code) => return Ok(code),
-            }
+        Ok((result, hints, source, destination))
+    });
+    let Ok((result, hints, mut source, mut destination)) = given else { return -1 };
+    if named {
+        // SAFETY: both are null or C strings.
+        match unsafe { look_up(node, service, &hints) } {
+            Ok(found) if hints.ai_flags & RAI_PASSIVE != 0 => source = found,
+            Ok(found) => destination = found,
+            Err(code) => return code,
         }
+    }
+    rxe_check::Call::go_on();
+    call::minus_one(name, || {
         result.write(answer(&hints, source, destination));
         Ok(0)
     })
@@ -85,13 +102,13 @@ unsafe fn look_up(
         wanted.ai_family = hints.ai_family;
         wanted.ai_socktype = if is_datagram(hints) { libc::SOCK_DGRAM } else { libc::SOCK_STREAM };
         let mut list = ptr::null_mut();
-        match libc::getaddrinfo(node, service, &wanted, &mut list) {
+        match getaddrinfo(node, service, &wanted, &mut list) {
             0 => {}
             code => return Err(code),
         }
-        let found = address::read((*list).ai_addr);
+        let found = address::read((*list).ai_addr).map_err(|_| libc::EAI_FAMILY);
         libc::freeaddrinfo(list);
-        found.map_err(|_| libc::EAI_FAMILY)
+        found
     }
 }
 
