@@ -1,45 +1,14 @@
-//! Which call of the C libraries a thread is in, and the calls that are to fail.
+//! The calls of the C libraries, and those of them that are to fail.
 
 use std::cell::Cell;
 use std::ffi::c_int;
 use std::sync::atomic::Ordering::Relaxed;
 
-use arrayvec::ArrayString;
-use serde::{Deserialize, Serialize};
-
 use crate::trace::Trace;
-use crate::{Checker, Rule, checker};
-
-/// A call that is to fail, having done nothing.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct FailingCall {
-    /// The function.
-    pub verb: String,
-    /// Which of a process's calls of it, from 1.
-    pub number: u64,
-    /// Whether all later ones fail too.
-    pub onwards: bool,
-    /// Its error.
-    pub errno: c_int,
-}
-
-type Name = ArrayString<32>;
+use crate::{Checker, Rule, checker, verb};
 
 thread_local! {
-    /// The call that the program made. Ours call each other.
-    static OUTERMOST: Cell<Option<Name>> = const { Cell::new(None) };
     static GOES_ON: Cell<bool> = const { Cell::new(false) };
-}
-
-/// The call that this thread is in.
-pub(crate) fn current() -> Name {
-    OUTERMOST.get().or_else(|| Name::from("a call").ok()).unwrap_or_default()
-}
-
-pub(crate) fn is_destroying() -> bool {
-    ["_destroy_", "_dealloc_", "_dereg_", "_close_", "_free_"]
-        .iter()
-        .any(|it| current().contains(it))
 }
 
 /// A call of the C libraries, until this is dropped.
@@ -51,24 +20,20 @@ impl Call {
     /// Notes that a call begins.
     #[inline]
     pub fn begin(name: &str) -> Self {
-        #[inline(never)]
-        fn enter(name: &str) -> bool {
-            OUTERMOST.get().is_none() && OUTERMOST.replace(Name::from(name).ok()).is_none()
-        }
-        Self { is_outermost: checker().is_some() && enter(name) }
+        Self { is_outermost: checker().is_some() && verb::enter(name) }
     }
 
     /// Says that what begins next is one more turn of a call that waits.
     #[inline]
     pub fn go_on() {
-        if checker().is_some() && OUTERMOST.get().is_none() {
+        if checker().is_some() && !verb::is_entered() {
             GOES_ON.set(true);
         }
     }
 
     /// Whether the program itself has called `name`.
     pub fn is(name: &str) -> bool {
-        *current() == *name
+        verb::is(name)
     }
 }
 
@@ -76,7 +41,7 @@ impl Drop for Call {
     #[inline]
     fn drop(&mut self) {
         if self.is_outermost {
-            OUTERMOST.set(None);
+            verb::leave();
         }
     }
 }
@@ -100,9 +65,15 @@ impl Checker {
 
     /// Hears that the call has failed with `EBUSY`.
     pub fn busy(&self, reason: &str) {
-        if is_destroying() {
+        if verb::is_destroying() {
             let what = format_args!("{reason}");
-            self.findings.report(Rule::DestroyOrder, &current(), what, "called", Trace::here());
+            self.findings.report(
+                Rule::DestroyOrder,
+                &verb::current(),
+                what,
+                "called",
+                Trace::here(),
+            );
         }
     }
 

@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::path::PathBuf;
-use std::sync::Mutex;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
 use std::{env, io, ptr};
@@ -21,9 +21,11 @@ const UNKNOWN: *mut Checker = ptr::dangling_mut();
 /// All that a process keeps for a run. A forked child begins again with one of its own.
 pub struct Checker {
     pub(crate) plan: Plan,
-    pub(crate) findings: Findings,
-    pub(crate) ledger: Mutex<Ledger>,
-    pub(crate) objects: Objects,
+    pub(crate) findings: Arc<Findings>,
+    /// The work that is under way.
+    pub ledger: Ledger,
+    /// The lives of its objects.
+    pub objects: Objects,
     /// How often the verb of each of the plan's failing calls has been called.
     pub(crate) calls: Vec<AtomicU64>,
 }
@@ -47,7 +49,7 @@ fn find() -> Option<&'static Checker> {
 /// Reports what the program leaves behind, if it has made any call.
 pub fn exit() {
     if CHECKER.load(Relaxed) != UNKNOWN {
-        checker().inspect(|checker| checker.exit());
+        checker().inspect(|it| it.ledger.close()).inspect(|it| it.objects.close());
     }
 }
 
@@ -82,10 +84,11 @@ fn join() {
 impl Checker {
     fn new(directory: Directory) -> io::Result<Box<Self>> {
         let plan = directory.plan()?;
+        let findings = Arc::new(Findings::new(directory, plan.rules.clone())?);
         Ok(Box::new(Self {
-            findings: Findings::new(directory, plan.rules.clone())?,
-            ledger: Mutex::default(),
-            objects: Objects::default(),
+            ledger: Ledger::new(Arc::clone(&findings)),
+            objects: Objects::new(Arc::clone(&findings)),
+            findings,
             calls: plan.failing_calls.iter().map(|_| AtomicU64::new(0)).collect(),
             plan,
         }))

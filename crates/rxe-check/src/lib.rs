@@ -15,12 +15,15 @@ mod calls;
 mod checker;
 mod findings;
 mod limits;
+mod meter;
 mod rules;
 mod trace;
+mod verb;
 
-pub use calls::{Call, FailingCall};
+pub use calls::Call;
 pub use checker::{Checker, checker, exit};
 pub use limits::{Limit, Limits};
+pub use meter::Meter;
 pub use rules::Rule;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -32,4 +35,11 @@ fn locked<T, R>(mutex: &Mutex<T>, body: impl FnOnce(&mut T) -> R) -> R {
     let _calm = Calm::begin();
     let mut guard: MutexGuard<'_, T> = mutex.lock().unwrap_or_else(PoisonError::into_inner);
     body(&mut guard)
+}
+
+/// Takes a lock at exit. A signal handler may have called `exit` in the middle of anything, so the
+/// wait has an end.
+fn patiently<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
+    let pause = || std::thread::sleep(std::time::Duration::from_millis(1));
+    (0..200).find_map(|_| mutex.try_lock().inspect_err(|_| pause()).ok())
 }

@@ -39,7 +39,7 @@ pub fn feature(limit: Limit, what: &str, bits: u32) -> Result {
 /// Refuses one more object with `ENOMEM` if the process has as many as the adapter offers.
 pub fn one_more<T: Object>(limit: Limit) -> Result {
     let Some(checker) = checker().filter(|it| it.limits().is_some()) else { return Ok(()) };
-    size(limit, &format!("the number of this {}", T::NAME), checker.count(T::NAME) + 1)
+    size(limit, &format!("the number of this {}", T::NAME), checker.objects.count(T::NAME) + 1)
         .map_err(|error| Error { errno: libc::ENOMEM, ..error })
 }
 
@@ -142,15 +142,15 @@ pub fn region(wanted: &rxe_runtime::Registration, replaced: Option<usize>) -> Re
     if wanted.on_demand {
         return feature(Limit::Odp, "on-demand regions", IBV_ODP_SUPPORT).map(|()| 0);
     }
-    let before = replaced.map(|region| (region, checker.pin(region, 0)));
-    let verdict = checker.admit_pinning(wanted.address, wanted.length);
-    before.map(|(region, bytes)| checker.pin(region, bytes));
+    let before = replaced.map(|region| (region, checker.objects.pin(region, 0)));
+    let verdict = checker.objects.admit_pinning(wanted.address, wanted.length);
+    before.map(|(region, bytes)| checker.objects.pin(region, bytes));
     verdict.map_err(|reason| Error::new(libc::ENOMEM, reason))
 }
 
 /// Notes what [`region`] has admitted.
 pub fn pin(region: usize, bytes: u64) {
-    checker().map(|checker| checker.pin(region, bytes));
+    checker().map(|checker| checker.objects.pin(region, bytes));
 }
 
 pub fn send(request: &SendRequest, sges: &[Sge]) -> Result {

@@ -19,7 +19,7 @@ pub fn born<T: Object>(address: usize) {
         Pd::NAME => Call::is("ibv_alloc_pd") || Call::is("ibv_alloc_parent_domain"),
         _ => true,
     };
-    checker.born(T::NAME, address, is_owed);
+    checker.objects.born(T::NAME, address, is_owed);
 }
 
 /// The header's inline functions read the C structure of a dead object before we hear of the call.
@@ -33,12 +33,13 @@ pub fn died<T: Object>(address: usize, object: &Arc<T>) {
     if IN_A_CONTEXT.contains(&T::NAME) {
         // SAFETY: the object is live, and begins with a pointer.
         checker
+            .objects
             .check_parent(T::NAME, address, unsafe { Arc::as_ptr(object).cast::<usize>().read() });
     }
-    checker.died(T::NAME, address, Box::new(Remains(Arc::downgrade(object))));
+    checker.objects.died(T::NAME, address, Box::new(Remains(Arc::downgrade(object))));
 }
 
 #[inline]
 pub fn is_dead(address: usize) -> bool {
-    checker().is_some_and(|checker| checker.is_dead(address))
+    checker().is_some_and(|checker| checker.objects.is_dead(address))
 }

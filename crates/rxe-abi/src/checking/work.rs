@@ -28,11 +28,11 @@ pub fn qp_created(qp: &Qp, made: &ibv_qp_init_attr_ex) {
         cqs: cqs.iter().filter_map(|cq| Some(cq.optional()?.inner.token())).collect(),
         srq: made.srq.optional().map(|srq| srq.inner.token()),
     };
-    checker.qp_created(qp.inner.token(), new);
+    checker.ledger.qp_created(qp.inner.token(), new);
 }
 
 pub fn cq_sized(cq: &Cq) {
-    checker().inspect(|checker| checker.cq_sized(cq.inner.token(), cq.inner.capacity()));
+    checker().inspect(|checker| checker.ledger.cq_sized(cq.inner.token(), cq.inner.capacity()));
 }
 
 /// Refuses a batch that an adapter would have no room for, or does not offer.
@@ -42,7 +42,7 @@ pub fn admit_batch<'a>(
     mut requests: impl ExactSizeIterator<Item = (&'a SendRequest, &'a [Sge])>,
 ) -> Result {
     let Some(checker) = checker() else { return Ok(()) };
-    if !checker.has_room(qp.inner.token(), requests.len()) {
+    if !checker.ledger.has_room(qp.inner.token(), requests.len()) {
         return Err(Error::quiet(libc::ENOMEM));
     }
     requests.try_for_each(|(request, sges)| limits::send(request, sges))
@@ -68,8 +68,9 @@ pub unsafe fn push(
     ) -> Result {
         limits::send(request, if let Buffers::Registered(sges) = buffers { sges } else { &[] })?;
         // SAFETY: the caller's promise.
-        let outcome =
-            checker.send(qp.inner.token(), work, || unsafe { posting.push(request, buffers) });
+        let outcome = checker
+            .ledger
+            .send(qp.inner.token(), work, || unsafe { posting.push(request, buffers) });
         Ok(outcome.ok_or(Error::quiet(libc::ENOMEM))??)
     }
     // SAFETY: the caller's promise.
@@ -91,11 +92,11 @@ pub fn receive<E>(
 ) -> std::result::Result<(), E> {
     match checker() {
         None => post(),
-        Some(checker) => checker.receive(queue, id, sges, post),
+        Some(checker) => checker.ledger.receive(queue, id, sges, post),
     }
 }
 
 #[inline]
 pub fn polled(cq: &Cq, completion: &Completion) {
-    checker().inspect(|checker| checker.polled(cq.inner.token(), completion));
+    checker().inspect(|checker| checker.ledger.polled(cq.inner.token(), completion));
 }

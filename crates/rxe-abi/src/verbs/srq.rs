@@ -50,7 +50,7 @@ fn create(
     srq.get()?.inner.announce(srq);
     checker()
         .zip(plain)
-        .inspect(|(checker, (token, pd))| checker.srq_created(*token, *pd, srq.address()));
+        .inspect(|(checker, (token, pd))| checker.ledger.srq_created(*token, *pd, srq.address()));
     Ok(srq)
 }
 

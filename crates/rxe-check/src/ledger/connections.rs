@@ -2,21 +2,21 @@
 
 use rxe_core::qp::{Attributes, Changes, QpKind, State};
 
-use super::{Id, Qp};
+use super::{Id, Ledger, Qp};
 use crate::findings::Findings;
 use crate::run::{End, Half, Record};
 use crate::trace::Trace;
-use crate::{Call, Checker};
+use crate::verb;
 
-impl Checker {
+impl Ledger {
     /// Hears that `changes` have left a queue pair with the attributes `now`.
     pub fn modified(&self, id: Id, changes: &Changes, now: &Attributes) {
-        self.ledger(|ledger, findings| {
-            let Some(qp) = ledger.qps.get_mut(&id) else { return };
+        self.with(|books, findings| {
+            let Some(qp) = books.qps.get_mut(&id) else { return };
             qp.stopped = matches!(now.state, State::Error | State::SendError);
             if matches!(now.state, State::Reset | State::Error) {
                 qp.part(findings);
-                ledger.clear(id);
+                books.clear(id);
             } else if qp.made.kind != QpKind::Ud {
                 qp.declare(changes, now, findings);
             }
@@ -46,7 +46,7 @@ impl Qp {
             psn: (kind != QpKind::Uc).then_some(psn.get()),
             mtu: 128 << now.mtu.code(),
             // Programs leave the connection manager's depths at anything if they never READ.
-            reads: reads.filter(|_| Call::is("ibv_modify_qp")),
+            reads: reads.filter(|_| verb::is("ibv_modify_qp")),
             process: std::process::id(),
             frames: Trace::here().frames(),
         }));

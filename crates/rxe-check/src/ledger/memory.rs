@@ -8,7 +8,7 @@ use rxe_core::memory::{Access, Denied, KeyTable, Pd, Region};
 use rxe_core::work::Sge;
 use rxe_core::{Lkey, Rkey};
 
-use crate::Checker;
+use super::Ledger;
 use crate::trace::Trace;
 
 /// How many deregistered keys are remembered.
@@ -84,33 +84,28 @@ impl Memory {
     }
 }
 
-impl Checker {
+impl Ledger {
     /// Notes a new region.
     pub fn registered(&self, region: &Arc<Region>) {
-        self.ledger(|ledger, _| {
-            ledger
-                .memory
-                .tables
-                .entry(region.grant().pd)
-                .or_default()
-                .insert_region(region.clone());
+        self.with(|books, _| {
+            books.memory.tables.entry(region.grant().pd).or_default().insert_region(region.clone());
         });
     }
 
     /// Notes that a region has taken the place and the keys of another.
     pub fn reregistered(&self, old: &Region, new: &Arc<Region>) {
-        self.ledger(|ledger, _| {
-            ledger.memory.tables.entry(old.grant().pd).or_default().remove(old.rkey());
+        self.with(|books, _| {
+            books.memory.tables.entry(old.grant().pd).or_default().remove(old.rkey());
         });
         self.registered(new);
     }
 
     /// Hears that a region is about to go.
     pub fn deregistered(&self, region: &Region) {
-        self.ledger(|ledger, findings| {
+        self.with(|books, findings| {
             let (key, trace) = (region.lkey(), Trace::here());
-            if ledger.memory.retire(region.grant().pd, key, trace) {
-                ledger.queues().for_each(|queue| queue.deregistered(key, trace, findings));
+            if books.memory.retire(region.grant().pd, key, trace) {
+                books.queues().for_each(|queue| queue.deregistered(key, trace, findings));
             }
         });
     }

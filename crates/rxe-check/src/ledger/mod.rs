@@ -8,6 +8,8 @@ mod polling;
 mod posting;
 mod queue;
 
+use std::sync::{Arc, Mutex};
+
 use rustc_hash::FxHashMap;
 use rxe_core::Qpn;
 use rxe_core::failure::{Failure, Refusal};
@@ -19,7 +21,7 @@ use self::queue::Queue;
 use crate::findings::Findings;
 use crate::run::End;
 use crate::trace::Trace;
-use crate::{Checker, Rule, locked};
+use crate::{Rule, locked, patiently};
 
 /// Names a queue or a queue pair for as long as it lives.
 pub type Id = u64;
@@ -54,8 +56,14 @@ struct Qp {
     ends: Option<(End, End)>,
 }
 
+/// A process's queues and regions, as an adapter would have them.
+pub struct Ledger {
+    findings: Arc<Findings>,
+    books: Mutex<Books>,
+}
+
 #[derive(Default)]
-pub(crate) struct Ledger {
+struct Books {
     qps: FxHashMap<Id, Qp>,
     /// The queue pairs by a completion queue and their number.
     numbers: FxHashMap<(Id, Qpn), Id>,
@@ -68,7 +76,7 @@ pub(crate) struct Ledger {
     traced: u32,
 }
 
-impl Ledger {
+impl Books {
     fn queues(&mut self) -> impl Iterator<Item = &mut Queue> {
         self.qps.values_mut().map(|qp| &mut qp.sends).chain(self.receives.values_mut())
     }
@@ -83,38 +91,44 @@ impl Ledger {
             receives.clear(&mut self.memory);
         }
     }
-
-    /// The process is exiting.
-    pub fn close(&mut self, findings: &Findings) {
-        self.queues().for_each(|queue| queue.confirm_suspicions(findings));
-    }
 }
 
-impl Checker {
-    fn ledger<R>(&self, body: impl FnOnce(&mut Ledger, &Findings) -> R) -> Option<R> {
+impl Ledger {
+    pub(crate) fn new(findings: Arc<Findings>) -> Self {
+        Self { findings, books: Mutex::default() }
+    }
+
+    /// The process is exiting.
+    pub(crate) fn close(&self) {
+        if let Some(mut books) = patiently(&self.books) {
+            books.queues().for_each(|queue| queue.confirm_suspicions(&self.findings));
+        }
+    }
+
+    fn with<R>(&self, body: impl FnOnce(&mut Books, &Findings) -> R) -> Option<R> {
         let findings = &self.findings;
-        findings.wants_any().then(|| locked(&self.ledger, |ledger| body(ledger, findings)))
+        findings.wants_any().then(|| locked(&self.books, |books| body(books, findings)))
     }
 
     /// Notes a new completion queue, or its new size.
     pub fn cq_sized(&self, id: Id, entries: u32) {
-        self.ledger(|ledger, _| ledger.cqs.insert(id, (entries, Trace::here())));
+        self.with(|books, _| books.cqs.insert(id, (entries, Trace::here())));
     }
 
     /// Notes a new shared receive queue.
     pub fn srq_created(&self, id: Id, pd: Pd, address: usize) {
         let queue = Queue::new(format!("shared receive queue {address:#x}"), pd);
-        self.ledger(|ledger, _| ledger.receives.insert(id, queue));
+        self.with(|books, _| books.receives.insert(id, queue));
     }
 
     /// Notes a new queue pair.
     pub fn qp_created(&self, id: Id, made: NewQp) {
-        self.ledger(|ledger, _| {
+        self.with(|books, _| {
             let queue = || Queue::new(format!("queue pair {}", made.qpn), made.pd);
-            ledger.numbers.extend(made.cqs.iter().map(|&cq| ((cq, made.qpn), id)));
-            ledger.receives.insert(id, queue());
+            books.numbers.extend(made.cqs.iter().map(|&cq| ((cq, made.qpn), id)));
+            books.receives.insert(id, queue());
             let (sends, created) = (queue(), Trace::here());
-            ledger
+            books
                 .qps
                 .insert(id, Qp { made, created, sends, answered: 0, stopped: false, ends: None });
         });
@@ -122,15 +136,15 @@ impl Checker {
 
     /// Notes that a queue or a queue pair has gone.
     pub fn destroyed(&self, id: Id) {
-        self.ledger(|ledger, findings| {
-            ledger.clear(id);
-            ledger.cqs.remove(&id);
-            ledger.receives.remove(&id);
-            let Some(mut qp) = ledger.qps.remove(&id) else { return };
+        self.with(|books, findings| {
+            books.clear(id);
+            books.cqs.remove(&id);
+            books.receives.remove(&id);
+            let Some(mut qp) = books.qps.remove(&id) else { return };
             qp.part(findings);
             for number in qp.made.cqs.iter().map(|&cq| (cq, qp.made.qpn)) {
-                if ledger.numbers.get(&number) == Some(&id) {
-                    ledger.numbers.remove(&number);
+                if books.numbers.get(&number) == Some(&id) {
+                    books.numbers.remove(&number);
                 }
             }
         });
@@ -138,8 +152,8 @@ impl Checker {
 
     /// Hears that a completion has found no room.
     pub fn overflowed(&self, id: Id) {
-        self.ledger(|ledger, findings| {
-            let Some(&(entries, trace)) = ledger.cqs.get(&id) else { return };
+        self.with(|books, findings| {
+            let Some(&(entries, trace)) = books.cqs.get(&id) else { return };
             let what = format_args!("it holds {entries}, and one more came before any was polled");
             findings.report(Rule::CqOverrun, "completion queue", what, "sized", trace);
         });
@@ -147,8 +161,8 @@ impl Checker {
 
     /// Hears that a message for a queue pair has found no receive.
     pub fn starved(&self, id: Id) {
-        self.ledger(|ledger, findings| {
-            let Some(Qp { sends, created, .. }) = ledger.qps.get(&id) else { return };
+        self.with(|books, findings| {
+            let Some(Qp { sends, created, .. }) = books.qps.get(&id) else { return };
             let what = format_args!("a message came while no receive was posted");
             findings.report(Rule::NoReceive, &sends.name, what, "created", *created);
         });
@@ -156,12 +170,12 @@ impl Checker {
 
     /// Hears that a queue pair has refused its peer access to memory.
     pub fn denied(&self, id: Id, why: Denied) {
-        self.ledger(|ledger, findings| {
-            let Some(Qp { sends, created, .. }) = ledger.qps.get(&id) else { return };
+        self.with(|books, findings| {
+            let Some(Qp { sends, created, .. }) = books.qps.get(&id) else { return };
             let report = |what: std::fmt::Arguments<'_>, site, trace| {
                 findings.report(Rule::RemoteKey, &sends.name, what, site, trace);
             };
-            match ledger.memory.deregistration(why) {
+            match books.memory.deregistration(why) {
                 Some((key, trace)) => report(
                     format_args!("the peer used rkey {key:#x} after its deregistration"),
                     "deregistered",
@@ -177,12 +191,12 @@ impl Checker {
         if let Failure::Refused(Refusal::Access(why)) = *failure {
             self.denied(id, why);
         }
-        self.ledger(|ledger, findings| {
-            let Some(qp) = ledger.qps.get_mut(&id) else { return };
+        self.with(|books, findings| {
+            let Some(qp) = books.qps.get_mut(&id) else { return };
             let culprit = match failure {
                 Failure::LocalBuffer(_) => Some(&mut qp.sends),
                 Failure::Refused(Refusal::ReceiveBuffer(_)) => {
-                    ledger.receives.get_mut(&qp.made.srq.unwrap_or(id))
+                    books.receives.get_mut(&qp.made.srq.unwrap_or(id))
                 }
                 Failure::Refused(why @ Refusal::ReadDepth) => {
                     let (what, name) = (format_args!("{why}"), &qp.sends.name);
@@ -192,10 +206,10 @@ impl Checker {
                 _ => None,
             };
             if let Some(queue) = culprit {
-                queue.find_released(&mut ledger.memory, findings);
+                queue.find_released(&mut books.memory, findings);
             }
             qp.stopped = true;
-            ledger.clear(id);
+            books.clear(id);
         });
     }
 }

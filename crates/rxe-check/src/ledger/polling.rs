@@ -5,25 +5,25 @@ use std::ops::Range;
 use rxe_core::completion::{Completion, Status};
 use rxe_core::work::Sge;
 
-use super::{Id, Ledger};
+use super::{Books, Id, Ledger};
+use crate::Rule;
 use crate::findings::Findings;
-use crate::{Checker, Rule};
 
-impl Checker {
+impl Ledger {
     /// Hears that the program has taken a completion from `cq`.
     pub fn polled(&self, cq: Id, completion: &Completion) {
-        self.ledger(|ledger, findings| {
-            let qp = ledger.numbers.get(&(cq, completion.qpn)).copied();
+        self.with(|books, findings| {
+            let qp = books.numbers.get(&(cq, completion.qpn)).copied();
             match (qp, completion.kind.is_receive()) {
-                (Some(id), false) => ledger.send_polled(id, completion, findings),
-                (Some(id), true) => ledger.receive_polled(id, completion, findings),
+                (Some(id), false) => books.send_polled(id, completion, findings),
+                (Some(id), true) => books.receive_polled(id, completion, findings),
                 (None, _) => None,
             }
         });
     }
 }
 
-impl Ledger {
+impl Books {
     /// The completion frees its own slot and those of all the sends before it.
     fn send_polled(&mut self, id: Id, done: &Completion, findings: &Findings) -> Option<()> {
         // The work that a failure flushes was forgotten then.

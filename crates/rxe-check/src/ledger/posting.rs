@@ -6,18 +6,18 @@ use rxe_core::work::{Buffers, SendFlags, SendRequest, Sge};
 
 use super::memory::Memory;
 use super::queue::{Queue, Request};
-use super::{Id, Ledger};
+use super::{Books, Id, Ledger};
 use crate::findings::Findings;
 use crate::trace::Trace;
-use crate::{Checker, Rule, locked};
+use crate::{Rule, locked};
 
 /// Unwinding costs more than a post, so only a process's first sends have their place noted.
 const TRACED_SENDS: u32 = 10_000;
 
-impl Checker {
+impl Ledger {
     /// Whether an adapter would have room for `count` more sends. If not, that is reported.
     pub fn has_room(&self, id: Id, count: usize) -> bool {
-        self.ledger(|ledger, findings| ledger.has_room(id, count, findings)) != Some(false)
+        self.with(|books, findings| books.has_room(id, count, findings)) != Some(false)
     }
 
     /// Has `post` queue a send, unless an adapter would have no room for it. Nothing else is posted
@@ -31,9 +31,9 @@ impl Checker {
         if !self.findings.wants_any() {
             return Some(post());
         }
-        locked(&self.ledger, |ledger| {
-            let has_room = ledger.has_room(id, 1, &self.findings);
-            has_room.then(|| post().map(|()| ledger.sent(id, request, buffers, &self.findings)))
+        locked(&self.books, |books| {
+            let has_room = books.has_room(id, 1, &self.findings);
+            has_room.then(|| post().map(|()| books.sent(id, request, buffers, &self.findings)))
         })
     }
 
@@ -46,25 +46,25 @@ impl Checker {
         post: impl FnOnce() -> Result<(), E>,
     ) -> Result<(), E> {
         // Posting to a queue pair that has failed runs the engine, so this comes first.
-        self.ledger(|ledger, findings| {
-            let is_stopped = ledger.qps.get(&id).is_some_and(|qp| qp.stopped);
-            let Some(queue) = ledger.receives.get_mut(&id).filter(|_| !is_stopped) else { return };
+        self.with(|books, findings| {
+            let is_stopped = books.qps.get(&id).is_some_and(|qp| qp.stopped);
+            let Some(queue) = books.receives.get_mut(&id).filter(|_| !is_stopped) else { return };
             let mut request = Request::new(wr_id, CompletionKind::Receive, true, sges);
-            vet(&mut request, queue, &ledger.memory, findings);
-            queue.push(request, &mut ledger.memory);
+            vet(&mut request, queue, &books.memory, findings);
+            queue.push(request, &mut books.memory);
         });
         post().inspect_err(|_| {
-            self.ledger(|ledger, _| {
-                let queue = ledger.receives.get_mut(&id)?;
+            self.with(|books, _| {
+                let queue = books.receives.get_mut(&id)?;
                 let place = queue.requests.iter().rposition(|request| request.id == wr_id)?;
-                queue.remove(place, &mut ledger.memory);
+                queue.remove(place, &mut books.memory);
                 Some(())
             });
         })
     }
 }
 
-impl Ledger {
+impl Books {
     fn has_room(&self, id: Id, count: usize, findings: &Findings) -> bool {
         let Some(qp) = self.qps.get(&id).filter(|qp| !qp.stopped) else { return true };
         let (depth, Queue { name, requests, .. }) = (qp.made.depth, &qp.sends);

@@ -5,16 +5,17 @@ use std::fs;
 use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::{SysconfVar, sysconf};
 
-use crate::{Checker, locked};
+use super::Objects;
+use crate::locked;
 
-impl Checker {
+impl Objects {
     /// The bytes that an adapter would lock for a region, if `ulimit -l` has room for them. Pages
     /// count once for each region that they are in.
     pub fn admit_pinning(&self, start: usize, length: usize) -> Result<u64, String> {
         let page = sysconf(SysconfVar::PAGE_SIZE).ok().flatten().unwrap_or(4096) as u64;
         let end = (start as u64).saturating_add(length as u64);
         let bytes = (end.div_ceil(page) - start as u64 / page).saturating_mul(page);
-        let total = locked(&self.objects.living, |living| living.pinned).saturating_add(bytes);
+        let total = locked(&self.living, |living| living.pinned).saturating_add(bytes);
         #[allow(clippy::useless_conversion, reason = "the type differs between processors")]
         match getrlimit(Resource::RLIMIT_MEMLOCK).map(|(soft, _)| (u64::from(soft), soft)) {
             Ok((limit, soft)) if soft != libc::RLIM_INFINITY && total > limit && !is_exempt() => {
@@ -27,7 +28,7 @@ impl Checker {
 
     /// Sets the bytes that are locked for an object, and returns what they were.
     pub fn pin(&self, address: usize, bytes: u64) -> u64 {
-        locked(&self.objects.living, |living| {
+        locked(&self.living, |living| {
             let Some(life) = living.objects.get_mut(&address) else { return 0 };
             living.pinned = living.pinned - life.pinned + bytes;
             std::mem::replace(&mut life.pinned, bytes)

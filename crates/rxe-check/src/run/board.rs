@@ -10,13 +10,13 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
-use rxe_core::counters::{Counter, Counters};
+use rxe_core::counters::Counter;
 
 use crate::Rule;
 
 /// How many findings have their repeats counted. Later ones count as one each.
 const TALLIES: usize = 1 << 14;
-const METERED: [Counter; 6] = {
+pub(crate) const METERED: [Counter; 6] = {
     use Counter::*;
     [BytesSent, BytesReceived, PacketsSent, PacketsReceived, Resends, QpErrors]
 };
@@ -72,6 +72,11 @@ impl Board {
         self.page().failed_calls.fetch_add(1, Relaxed);
     }
 
+    /// Adds to the total at that place of [`METERED`].
+    pub(crate) fn count_traffic(&self, place: usize, more: u64) {
+        self.page().traffic[place].fetch_add(more, Relaxed);
+    }
+
     /// How often a finding was made.
     pub fn tally(&self, tally: u32) -> u64 {
         self.page().tallies.get(tally as usize).map_or(1, |count| count.load(Relaxed))
@@ -97,24 +102,5 @@ impl Drop for Board {
     fn drop(&mut self) {
         // SAFETY: this is the mapping that `map` made, and no borrow of it remains.
         _ = unsafe { munmap(self.0.cast(), size_of::<Page>()) };
-    }
-}
-
-/// Adds one shard's traffic to the board.
-#[derive(Default)]
-pub struct Meter([u64; METERED.len()]);
-
-impl Meter {
-    /// Adds what is new, if the process is in a run.
-    #[inline]
-    pub fn read(&mut self, counters: &Counters) {
-        let Some(checker) = crate::checker() else { return };
-        let totals = &checker.board().page().traffic;
-        for ((counter, last), total) in METERED.into_iter().zip(&mut self.0).zip(totals) {
-            let now = counters.get(counter);
-            if now != *last {
-                total.fetch_add(now.wrapping_sub(std::mem::replace(last, now)), Relaxed);
-            }
-        }
     }
 }

@@ -12,6 +12,7 @@ mod board;
 mod orders;
 mod records;
 
+use std::ffi::c_int;
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -19,10 +20,24 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-pub use self::board::{Board, Meter};
+pub use self::board::Board;
+pub(crate) use self::board::METERED;
 pub use self::orders::{Order, Orders};
 pub use self::records::{End, Finding, Frame, Half, Record};
-use crate::{FailingCall, Limits, Rule};
+use crate::{Limits, Rule};
+
+/// A call that is to fail, having done nothing.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FailingCall {
+    /// The function.
+    pub verb: String,
+    /// Which of a process's calls of it, from 1.
+    pub number: u64,
+    /// Whether all later ones fail too.
+    pub onwards: bool,
+    /// Its error.
+    pub errno: c_int,
+}
 
 /// What the processes of a run are to do.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -1,7 +1,7 @@
 //! The value of `--fail-call`.
 
 use nix::errno::Errno;
-use rxe_check::FailingCall;
+use rxe_check::run::FailingCall;
 
 /// The calls that can report an error.
 const VERBS: &str = "\

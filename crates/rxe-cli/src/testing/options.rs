@@ -5,8 +5,8 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
-use rxe_check::run::{Directory, Plan};
-use rxe_check::{FailingCall, Rule};
+use rxe_check::Rule;
+use rxe_check::run::{Directory, FailingCall, Plan};
 use rxe_net::{Faults, Settings};
 
 use super::scratch::Scratch;

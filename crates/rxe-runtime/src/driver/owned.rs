@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use rxe_check::run::Meter;
+use rxe_check::Meter;
 use rxe_control::stats::StatsWriter;
 use rxe_core::Time;
 use rxe_core::counters::Counter;

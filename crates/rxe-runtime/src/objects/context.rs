@@ -48,7 +48,7 @@ pub(crate) struct Listeners {
 impl Listeners {
     pub(super) fn object_event(&self, token: u64, event: Event) {
         if event == Event::CqOverflow {
-            checker().inspect(|checker| checker.overflowed(token));
+            checker().inspect(|checker| checker.ledger.overflowed(token));
         }
         self.events.push(Some(token), AsyncEvent::Object { token, event });
     }
@@ -172,7 +172,7 @@ impl Context {
     pub(super) fn forget(&self, gone: u64) {
         if self.check_process().is_ok() {
             self.events().withdraw(gone);
-            checker().inspect(|checker| checker.destroyed(gone));
+            checker().inspect(|checker| checker.ledger.destroyed(gone));
         }
     }
 }

@@ -109,7 +109,7 @@ impl Pd {
         let region = Arc::new(unsafe { Region::new(device.draw_key(&tables)?.0, grant, mapping) });
         let watch = registration.watch(&region, &self.0);
         device.change_keys(&mut tables, |keys| keys.insert_region(Arc::clone(&region)));
-        checker().inspect(|checker| checker.registered(&region));
+        checker().inspect(|checker| checker.ledger.registered(&region));
         let listing = Listing::new(device, registration.listed_in(&self.0));
         Ok(Mr { watch, pd: Arc::clone(&self.0), region, registration, block: None, listing })
     }
@@ -183,7 +183,7 @@ impl Mr {
         let region = Arc::new(unsafe { Region::new(self.lkey().0, grant, mapping) });
         let (_calm, watch) = (Calm::begin(), registration.watch(&region, &pd));
         device.change_keys(&mut *device.tables()?, |keys| keys.insert_region(Arc::clone(&region)));
-        checker().inspect(|checker| checker.reregistered(&self.region, &region));
+        checker().inspect(|checker| checker.ledger.reregistered(&self.region, &region));
         self.watch = watch;
         self.listing.show(registration.listed_in(&pd));
         (self.pd, self.region, self.registration) = (Arc::clone(&pd), region, registration);
@@ -195,7 +195,7 @@ impl Drop for Mr {
     fn drop(&mut self) {
         let (device, _calm) = (&self.pd.context.device, Calm::begin());
         if let Ok(mut tables) = device.tables() {
-            checker().inspect(|checker| checker.deregistered(&self.region));
+            checker().inspect(|checker| checker.ledger.deregistered(&self.region));
             device.change_keys(&mut tables, |keys| keys.remove(self.rkey()));
         }
     }

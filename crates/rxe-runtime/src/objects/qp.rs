@@ -230,7 +230,7 @@ impl Qp {
             let changed = shard.query_qp(qpn);
             changed.inspect(|&(kind, attributes)| self.watcher.show(qpn, kind, attributes));
             if let (Some(checker), Some((_, attributes))) = (rxe_check::checker(), &changed) {
-                checker.modified(self.token, changes, attributes);
+                checker.ledger.modified(self.token, changes, attributes);
             }
             Ok::<_, Error>(changed)
         })??;

@@ -82,18 +82,18 @@ impl Observer for Watcher {
     }
 
     fn starved(&self) {
-        checker().inspect(|checker| checker.starved(self.token));
+        checker().inspect(|checker| checker.ledger.starved(self.token));
     }
 
     fn missed(&self, why: Denied) {
-        checker().inspect(|checker| checker.denied(self.token, why));
+        checker().inspect(|checker| checker.ledger.denied(self.token, why));
         let (Denied::Unmapped | Denied::Released) = why else { return };
         let Some((qpn, ..)) = lock(&self.known).shown else { return };
         FAILURE_HOOK.get().inspect(|hook| hook(qpn, format_args!("dropped a WRITE: {why}")));
     }
 
     fn failed(&self, failure: &Failure, state: State) {
-        checker().inspect(|checker| checker.failed(self.token, failure));
+        checker().inspect(|checker| checker.ledger.failed(self.token, failure));
         let Some(qpn) = self.show_failure(failure, state) else { return };
         FAILURE_HOOK.get().inspect(|hook| hook(qpn, format_args!("failed: {failure}")));
     }
