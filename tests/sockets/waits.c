@@ -143,6 +143,73 @@ static void repoll_follows_a_socket_from_before_it_listens(void)
 	CHECK(next_in(set, -1) == listener);
 }
 
+/* Closes every descriptor, as a daemon does, and gives their numbers to one file. */
+static int crowd_out(int spared)
+{
+	int file = fileno(tmpfile());
+	for (int fd = 3; fd < 200; fd++)
+		CHECK(fd == spared || dup2(file, fd) == fd);
+	return file;
+}
+
+static void check_crowd(int file, int spared)
+{
+	for (int fd = 3; fd < 200; fd++)
+		CHECK(fd == spared || lseek(fd, 0, SEEK_END) == lseek(file, 0, SEEK_SET));
+}
+
+static void a_forked_child_that_waits_keeps_the_descriptors_that_it_has_reused(void)
+{
+	CHECK(!ready(pair.server, POLLIN, 20));
+	pid_t child = fork();
+	if (!child) {
+		int file = crowd_out(-1);
+		CHECK(!ready(listening(), POLLIN, 20));
+		check_crowd(file, -1);
+		exit(0);
+	}
+	reap(child);
+}
+
+static int shared_set;
+
+static void fork_and_close_the_set(void)
+{
+	pid_t child = fork();
+	if (!child) {
+		int file = crowd_out(shared_set);
+		OK(rclose(shared_set));
+		check_crowd(file, shared_set);
+		_exit(0);
+	}
+	reap(child);
+	speak();
+}
+
+static void a_forked_child_that_closes_a_set_leaves_the_parents_waiter_alone(void)
+{
+	shared_set = repoll_create(0);
+	OK(watch(shared_set, EPOLL_CTL_ADD, pair.server, EPOLLIN));
+	meanwhile(fork_and_close_the_set);
+	CHECK(next_in(shared_set, -1) == pair.server);
+}
+
+static void a_forked_child_keeps_the_ordinary_descriptors_of_a_set(void)
+{
+	int set = repoll_create(0);
+	OK(watch(set, EPOLL_CTL_ADD, pair.server, EPOLLOUT));
+	OK(watch(set, EPOLL_CTL_ADD, tube[0], EPOLLIN));
+	pid_t child = fork();
+	if (!child) {
+		CHECK(next_in(set, 0) == -1);
+		fill_tube();
+		CHECK(next_in(set, -1) == tube[0]);
+		exit(0);
+	}
+	reap(child);
+	CHECK(next_in(set, 0) + next_in(set, 0) == pair.server + tube[0]);
+}
+
 static volatile int handled;
 
 static void note(int signal)
@@ -215,6 +282,9 @@ int main(int argc, char **argv)
 		CASE(repoll_reports_both_kinds_in_turn_while_they_are_ready),
 		CASE(repoll_reports_an_edge_and_a_single_shot_once),
 		CASE(repoll_follows_a_socket_from_before_it_listens),
+		CASE(a_forked_child_that_waits_keeps_the_descriptors_that_it_has_reused),
+		CASE(a_forked_child_that_closes_a_set_leaves_the_parents_waiter_alone),
+		CASE(a_forked_child_keeps_the_ordinary_descriptors_of_a_set),
 		CASE(a_signal_interrupts_a_read_unless_its_handler_restarts_calls),
 		CASE(a_read_gives_up_at_its_time_limit),
 		CASE(a_reader_can_be_cancelled_and_wakes_when_its_socket_is_closed),

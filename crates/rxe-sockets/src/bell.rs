@@ -1,7 +1,7 @@
 //! How a thread that waits for sockets is woken.
 
 use std::cell::RefCell;
-use std::mem::ManuallyDrop;
+use std::mem::{self, ManuallyDrop};
 use std::os::fd::{AsRawFd, RawFd};
 use std::process;
 use std::sync::Arc;
@@ -26,7 +26,7 @@ struct Sweeper;
 
 impl Drop for Sweeper {
     fn drop(&mut self) {
-        OWN.with_borrow_mut(|own| own.take());
+        Bell::replace_own(None);
     }
 }
 
@@ -37,7 +37,7 @@ pub struct Bell {
     rung: AtomicBool,
     /// How often other threads have written to the descriptor, or are about to, since it was read.
     unread: AtomicU64,
-    /// A forked child must not share the descriptor.
+    /// A forked child leaves the descriptor alone. It is the parent's, or by now another file.
     process: u32,
 }
 
@@ -49,7 +49,7 @@ impl Bell {
             Some(bell) if bell.process == process => bell,
             _ => {
                 let bell = Self::new(process)?;
-                OWN.with_borrow_mut(|own| own.replace(Arc::clone(&bell)));
+                Self::replace_own(Some(Arc::clone(&bell)));
                 _ = SWEEPER.try_with(|_| {});
                 bell
             }
@@ -62,6 +62,11 @@ impl Bell {
     /// Whether this thread's bell has rung since it was [prepared](Self::prepare).
     pub fn has_rung() -> bool {
         Self::with_own(|own| own.hear()).unwrap_or(true)
+    }
+
+    fn replace_own(new: Option<Arc<Self>>) {
+        let old = OWN.with_borrow_mut(|own| mem::replace(&mut **own, new));
+        mem::forget(old.filter(|old| old.process != process::id()));
     }
 
     fn with_own<T>(act: impl FnOnce(&Arc<Self>) -> T) -> Option<T> {

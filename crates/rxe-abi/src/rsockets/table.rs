@@ -103,24 +103,40 @@ impl Entry {
 }
 
 fn read() -> RwLockReadGuard<'static, Table> {
+    watch_forks();
     TABLE.read().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn write() -> RwLockWriteGuard<'static, Table> {
-    static HOOKED: AtomicBool = AtomicBool::new(false);
-    if !HOOKED.swap(true, Relaxed) {
-        // SAFETY: the hooks are plain functions, and this library is never unloaded.
-        unsafe { libc::pthread_atfork(Some(before_fork), Some(after_fork), Some(after_fork)) };
-    }
+    watch_forks();
     TABLE.write().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A reader's hold on the table must not reach a child either.
+fn watch_forks() {
+    static HOOKED: AtomicBool = AtomicBool::new(false);
+    if !HOOKED.load(Relaxed) && !HOOKED.swap(true, Relaxed) {
+        // SAFETY: the hooks are plain functions, and this library is never unloaded.
+        unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
+    }
 }
 
 extern "C" fn before_fork() {
     _ = FORKING.try_with(|held| held.set(Some(write())));
 }
 
-extern "C" fn after_fork() {
+extern "C" fn in_parent() {
     _ = FORKING.try_with(Cell::take);
+}
+
+/// A set keeps only its ordinary descriptors. Its locks and its waiters are the parent's threads'.
+extern "C" fn in_child() {
+    let Ok(Some(mut table)) = FORKING.try_with(Cell::take) else { return };
+    for entry in table.entries.iter_mut().flatten() {
+        if let Entry::Epoll(epoll) = entry {
+            mem::forget(mem::take(epoll));
+        }
+    }
 }
 
 /// A kernel would still deliver what the program has written, and then end its streams.
