@@ -1,6 +1,7 @@
 /* Registered memory that goes away, or gives its addresses to something else. */
 #define _GNU_SOURCE
 #include <malloc.h>
+#include <sys/shm.h>
 #include <sys/syscall.h>
 
 #include "guest.h"
@@ -165,6 +166,17 @@ CASE(a_mapping_is_spared_though_the_unmapping_went_unseen)
 	unmap_unseen(mr->addr, LENGTH);
 	CHECK(mmap(mr->addr, LENGTH, READ_WRITE, ANONYMOUS, -1, 0) == mr->addr);
 	check_spared(&end, mr, mr->addr);
+}
+
+CASE(a_shared_segment_in_the_place_of_another_is_spared)
+{
+	struct end end = open_end();
+	int first = shmget(IPC_PRIVATE, LENGTH, 0600), second = shmget(IPC_PRIVATE, LENGTH, 0600);
+	struct ibv_mr *mr = lend(&end, shmat(first, NULL, 0), LENGTH);
+	CHECK(!shmctl(first, IPC_RMID, NULL) && !shmdt(mr->addr));
+	void *place = shmat(second, mr->addr, 0);
+	CHECK(!shmctl(second, IPC_RMID, NULL) && place == mr->addr);
+	check_spared(&end, mr, (char *)place + LENGTH - 64);
 }
 
 CASE(mremap_takes_from_a_region_what_it_cuts_off_moves_or_replaces)

@@ -18,6 +18,7 @@ reals! {
     mmap64: unsafe extern "C" fn(Pointer, usize, c_int, c_int, c_int, i64) -> Pointer;
     munmap: unsafe extern "C" fn(Pointer, usize) -> c_int;
     mremap: unsafe extern "C" fn(Pointer, usize, usize, c_int, ...) -> Pointer;
+    shmat: unsafe extern "C" fn(c_int, Pointer, c_int) -> Pointer;
 }
 
 /// The regions that there were before a call. One that another thread registers meanwhile, in
@@ -115,4 +116,21 @@ unsafe extern "C" fn mremap(
         regions.lose(new.addr() + kept..new.addr() + len);
     }
     new.unwrap_or(MAP_FAILED)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn shmat(segment: c_int, wanted: Pointer, flags: c_int) -> Pointer {
+    let regions = Regions::so_far();
+    // SAFETY: the arguments are the caller's own. The call fails with the value that `mmap` does.
+    let mapped = real::shmat().map_or(MAP_FAILED, |real| unsafe { real(segment, wanted, flags) });
+    if let Some(regions) = regions.filter(|_| mapped != MAP_FAILED) {
+        // SAFETY: the structure is plain numbers, which the call fills in or leaves at zero.
+        let len = unsafe {
+            let mut about: libc::shmid_ds = std::mem::zeroed();
+            libc::shmctl(segment, libc::IPC_STAT, &raw mut about);
+            about.shm_segsz
+        };
+        regions.lose_at(mapped, len);
+    }
+    mapped
 }
