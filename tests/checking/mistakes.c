@@ -1,6 +1,8 @@
 /* Each rule's mistakes. The comment names the rule. */
 #include "twins.h"
 
+#include <pthread.h>
+#include <rdma/rdma_cma.h>
 #include <sys/wait.h>
 
 #define ENDS struct end a = { 0 }, b = { 0 }
@@ -91,6 +93,48 @@ TWINS(a_buffer_of_the_extended_interface_is_refilled)
 	close_ends(&a, &b);
 }
 
+/* buffer-changed */
+TWINS(the_last_byte_of_a_long_and_odd_list_changes)
+{
+	struct end a = open_end(), b = { 0 };
+	struct ibv_qp_init_attr_ex attributes = rc_attributes(&a);
+	attributes.cap.max_send_sge = 2;
+	create_qp(&a, attributes);
+	connect_ends(&a, &b);
+	struct ibv_sge sges[] = { buffer_of(&a, 3), { (uintptr_t)a.buffer + 9, 5001, a.mr->lkey } };
+	struct ibv_send_wr *bad, request = {
+		.sg_list = sges, .num_sge = 2, .opcode = IBV_WR_RDMA_WRITE,
+		.wr.rdma = { (uintptr_t)b.buffer, b.mr->rkey },
+	};
+	CHECK(!ibv_post_send(a.qp, &request, &bad));
+	a.buffer[9 + 5001 - wrong]++;
+	completion(a.cq);
+	close_ends(&a, &b);
+}
+
+static void await_write(struct end *end)
+{
+	struct ibv_wc wc;
+	while (!ibv_poll_cq(end->cq, 1, &wc))
+		sched_yield();
+	CHECK(wc.status == IBV_WC_SUCCESS);
+}
+
+/* Two places at one depth of the stack take turns, and the first is wrong in the end. */
+CASE(a_buffer_is_refilled_after_many_sends)
+{
+	ENDS;
+	connect_ends(&a, &b);
+	for (int left = 6000; left--;) {
+		CHECK(!write_with(&a, &b, 0)); /* HERE: the first place */
+		a.buffer[0] += !left;
+		await_write(&a);
+		CHECK(!write_with(&a, &b, 0));
+		await_write(&a);
+	}
+	close_ends(&a, &b);
+}
+
 /* buffer-released */
 TWINS(a_region_is_deregistered_before_its_send_is_polled)
 {
@@ -100,6 +144,18 @@ TWINS(a_region_is_deregistered_before_its_send_is_polled)
 	if (!wrong)
 		completion(a.cq);
 	drop_region(&a);
+	close_ends(&a, &b);
+}
+
+/* buffer-released */
+TWINS(a_region_is_moved_under_its_send_unless_it_only_grows)
+{
+	ENDS;
+	connect_ends(&a, &b);
+	CHECK(!ibv_rereg_mr(a.mr, IBV_REREG_MR_CHANGE_TRANSLATION, NULL, a.buffer, 64, 0));
+	CHECK(!write_with(&a, &b, 0));
+	CHECK(!ibv_rereg_mr(a.mr, IBV_REREG_MR_CHANGE_TRANSLATION, NULL, a.buffer + 64 * wrong, 128, 0));
+	completion(a.cq);
 	close_ends(&a, &b);
 }
 
@@ -187,6 +243,61 @@ TWINS(a_region_is_deregistered_twice)
 	drop_region(&a);
 	CHECK(!wrong || ibv_dereg_mr(mr) == EINVAL);
 	close_end(&a);
+}
+
+/* double-destroy */
+TWINS(a_list_of_devices_is_freed_twice)
+{
+	struct ibv_device **list = ibv_get_device_list(NULL);
+	for (int i = 0; i <= wrong; i++)
+		ibv_free_device_list(list);
+}
+
+/* A new id, and the event that says it has a device. */
+static struct rdma_cm_event *resolve(struct rdma_event_channel *channel, struct rdma_cm_id **id)
+{
+	struct sockaddr_in own = { .sin_family = AF_INET, .sin_addr = { htonl(INADDR_LOOPBACK) } };
+	struct rdma_cm_event *event;
+	CHECK(!rdma_create_id(channel, id, NULL, RDMA_PS_TCP));
+	CHECK(!rdma_resolve_addr(*id, NULL, (struct sockaddr *)&own, 60000));
+	CHECK(!rdma_get_cm_event(channel, &event) && event->event == RDMA_CM_EVENT_ADDR_RESOLVED);
+	return event;
+}
+
+/* double-destroy */
+TWINS(a_connection_event_is_acknowledged_twice)
+{
+	struct rdma_event_channel *channel = rdma_create_event_channel();
+	struct rdma_cm_id *id;
+	struct rdma_cm_event *event = resolve(channel, &id);
+	CHECK(!rdma_ack_cm_event(event));
+	CHECK(!wrong || (rdma_ack_cm_event(event) == -1 && errno == EINVAL));
+	CHECK(!rdma_destroy_id(id));
+	rdma_destroy_event_channel(channel);
+}
+
+/* double-destroy */
+TWINS(both_libraries_destroy_the_queue_pair_of_an_id)
+{
+	struct rdma_event_channel *channel = rdma_create_event_channel();
+	struct rdma_cm_id *id;
+	struct ibv_qp_init_attr attributes = { .cap = { 1, 1, 1, 1, 0 }, .qp_type = IBV_QPT_RC };
+	CHECK(!rdma_ack_cm_event(resolve(channel, &id)) && !rdma_create_qp(id, NULL, &attributes));
+	CHECK(!wrong || !ibv_destroy_qp(id->qp));
+	rdma_destroy_qp(id);
+	CHECK(!rdma_destroy_id(id));
+	rdma_destroy_event_channel(channel);
+}
+
+/* destroy-order */
+TWINS(an_event_channel_goes_before_its_id)
+{
+	struct rdma_event_channel *channel = rdma_create_event_channel();
+	struct rdma_cm_id *id;
+	CHECK(!rdma_create_id(channel, &id, NULL, RDMA_PS_TCP));
+	CHECK(wrong || !rdma_destroy_id(id));
+	rdma_destroy_event_channel(channel);
+	CHECK(!wrong || !rdma_destroy_id(id));
 }
 
 /* destroy-order */
@@ -316,6 +427,23 @@ TWINS(a_forked_child_answers_only_for_its_own_objects)
 	int status;
 	CHECK(wait(&status) > 0 && status == 0);
 	close_end(&a);
+}
+
+static pthread_t main_thread;
+
+static void *outlive_main_thread(void *wrong)
+{
+	CHECK(!pthread_join(main_thread, NULL));
+	struct ibv_context *context = open_device();
+	exit(wrong ? 0 : ibv_close_device(context));
+}
+
+/* leak */
+TWINS(a_device_is_left_open_after_the_main_thread_has_ended)
+{
+	main_thread = pthread_self();
+	CHECK(!pthread_create(&(pthread_t){ 0 }, NULL, outlive_main_thread, wrong ? &main_thread : NULL));
+	pthread_exit(NULL);
 }
 
 /* no-receive */

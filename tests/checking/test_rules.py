@@ -52,6 +52,18 @@ def test_repeats_in_all_processes_are_one_line_that_names_the_post(host, cases):
     assert report["findings"][0]["stack"][1]["function"] == REFILL.removesuffix("_wrong")
 
 
+def test_a_late_finding_names_the_one_post_of_two_that_was_wrong(host, cases):
+    _, report = check(host, cases, "a_buffer_is_refilled_after_many_sends")
+    [finding] = report["findings"]
+    line = 1 + SOURCE[: SOURCE.index("HERE: the first place")].count("\n")
+    assert (finding["site"], finding["stack"][1]["line"]) == ("posted", line)
+
+
+def test_a_run_inside_another_says_that_it_takes_its_program_out_of_that(host):
+    run, _ = check(host, *rxe_run("true", options=("--summary",)))
+    assert "replace those of the run around this one" in run.stderr
+
+
 def test_a_finding_in_another_network_namespace_fails_the_run(host, cases):
     inner = " ".join(map(str, rxe_run(cases, REFILL)))
     script = f"ip link set lo up; unset RXE_PRIVATE RXE_TICKET; {inner} 2>/dev/null"

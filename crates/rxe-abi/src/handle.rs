@@ -243,3 +243,23 @@ pub fn null_terminated<T>(mut list: Vec<Handle<T>>) -> Result<*mut Handle<T>> {
         Ok(copy)
     }
 }
+
+/// # Safety
+///
+/// `list` must be null, or come from [`null_terminated`] and not be used again.
+pub unsafe fn free_list<T>(list: *mut Handle<T>) -> Result {
+    struct Block(*mut libc::c_void);
+    impl Drop for Block {
+        fn drop(&mut self) {
+            // SAFETY: the caller's promise.
+            unsafe { libc::free(self.0) }
+        }
+    }
+    if objects::is_dead(list.addr()) {
+        return Err(Error::invalid("the list has been freed already"));
+    }
+    if !list.is_null() {
+        objects::free("device list", list.addr(), Block(list.cast()));
+    }
+    Ok(())
+}

@@ -17,6 +17,7 @@ mod findings;
 mod limits;
 mod meter;
 mod rules;
+mod sites;
 mod trace;
 mod verb;
 

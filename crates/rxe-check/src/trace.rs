@@ -6,7 +6,7 @@ use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
-use std::{env, ptr, slice};
+use std::{fs, ptr, slice};
 
 use rxe_guest::Memo;
 
@@ -15,7 +15,7 @@ use crate::run::Frame;
 /// The program's frames that are kept. The first ones may be the header's inline functions.
 const KEPT: usize = 4;
 /// Enough for ours too, in a build that inlines nothing.
-const UNWOUND: usize = 56;
+pub(crate) const UNWOUND: usize = 56;
 
 /// The innermost return addresses outside this library, padded with zeros.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -25,15 +25,19 @@ impl Trace {
     /// It takes some microseconds.
     #[inline(never)]
     pub fn here() -> Self {
+        let mut frames = [ptr::null_mut(); UNWOUND];
+        // SAFETY: the array has room for that many.
+        let count = unsafe { libc::backtrace(frames.as_mut_ptr(), UNWOUND as c_int) };
+        Self::of(frames.iter().take(count as usize).map(|frame| frame.addr()))
+    }
+
+    /// Takes as many of a stack's return addresses as it needs, the innermost first.
+    pub fn of(addresses: impl Iterator<Item = usize>) -> Self {
         fn own_code() -> Range<usize> {
             locate(own_code as fn() -> _ as usize).map_or(0..0, |(_, code)| code)
         }
         static START: Memo = Memo::new(|| own_code().start);
         static END: Memo = Memo::new(|| own_code().end);
-        let mut frames = [ptr::null_mut(); UNWOUND];
-        // SAFETY: the array has room for that many.
-        let count = unsafe { libc::backtrace(frames.as_mut_ptr(), UNWOUND as c_int) };
-        let addresses = frames.iter().take(count as usize).map(|frame| frame.addr());
         let is_ours = |address: &usize| (START.get()..END.get()).contains(address);
         // A sanitizer's `backtrace` comes before our frames.
         let mut theirs = addresses.skip_while(|it| !is_ours(it)).skip_while(is_ours);
@@ -70,7 +74,8 @@ fn locate(address: usize) -> Option<(Frame, Range<usize>)> {
         });
         let Some(segment) = segments.find(|segment| segment.contains(address)) else { return 0 };
         let file = match name.to_bytes() {
-            [] => env::current_exe(),
+            // The process's own link ends with its main thread.
+            [] => fs::read_link("/proc/thread-self/exe"),
             name => std::path::absolute(PathBuf::from(OsStr::from_bytes(name))),
         };
         let file = file.unwrap_or_default().into_os_string();

@@ -35,7 +35,7 @@ pub(crate) fn is(name: &str) -> bool {
 }
 
 pub(crate) fn is_destroying() -> bool {
-    ["_destroy_", "_dealloc_", "_dereg_", "_close_", "_free_"]
+    ["_destroy_", "_dealloc_", "_dereg_", "_close_", "_free_", "_ack_cm_"]
         .iter()
         .any(|it| current().contains(it))
 }

@@ -4,12 +4,17 @@ use std::sync::Arc;
 
 use rxe_check::{Call, checker};
 
-use crate::handle::Object;
+use crate::handle::{Handle, Object};
 use crate::verbs::{Ah, CompChannel, Context, Cq, Mr, Mw, Pd, Qp, Srq};
 
 /// The kinds whose C structure begins with a pointer to their context.
 const IN_A_CONTEXT: [&str; 8] =
     [Pd::NAME, Mr::NAME, Mw::NAME, Ah::NAME, Cq::NAME, CompChannel::NAME, Qp::NAME, Srq::NAME];
+
+/// Memory that is kept from being used again.
+struct Remains<T>(T);
+// SAFETY: it is never used, and dropping it only frees memory.
+unsafe impl<T> Send for Remains<T> {}
 
 pub fn born<T: Object>(address: usize) {
     let Some(checker) = checker() else { return };
@@ -25,10 +30,6 @@ pub fn born<T: Object>(address: usize) {
 /// The header's inline functions read the C structure of a dead object before we hear of the call.
 /// A weak reference keeps its memory, and nothing that it owned.
 pub fn died<T: Object>(address: usize, object: &Arc<T>) {
-    struct Remains<T>(#[expect(dead_code, reason = "it is only kept")] std::sync::Weak<T>);
-    // SAFETY: it is never upgraded, and dropping it only frees memory.
-    unsafe impl<T> Send for Remains<T> {}
-
     let Some(checker) = checker() else { return };
     if IN_A_CONTEXT.contains(&T::NAME) {
         // SAFETY: the object is live, and begins with a pointer.
@@ -37,6 +38,19 @@ pub fn died<T: Object>(address: usize, object: &Arc<T>) {
             .check_parent(T::NAME, address, unsafe { Arc::as_ptr(object).cast::<usize>().read() });
     }
     checker.objects.died(T::NAME, address, Box::new(Remains(Arc::downgrade(object))));
+}
+
+/// Frees something that is no handle, at once or when the checker forgets it. Dropping `memory` must
+/// do nothing else.
+pub fn free<T: 'static>(kind: &'static str, address: usize, memory: T) {
+    if let Some(checker) = checker() {
+        checker.objects.died(kind, address, Box::new(Remains(memory)));
+    }
+}
+
+/// Hears that an object is being destroyed which needs `parent` for that.
+pub fn needs<T: Object, P>(object: Handle<T>, parent: Handle<P>) {
+    checker().inspect(|it| it.objects.check_parent(T::NAME, object.address(), parent.address()));
 }
 
 #[inline]

@@ -32,7 +32,8 @@ pub fn qp_created(qp: &Qp, made: &ibv_qp_init_attr_ex) {
 }
 
 pub fn cq_sized(cq: &Cq) {
-    checker().inspect(|checker| checker.ledger.cq_sized(cq.inner.token(), cq.inner.capacity()));
+    let Some(checker) = checker() else { return };
+    checker.ledger.cq_sized(cq.inner.token(), std::ptr::from_ref(cq).addr(), cq.inner.capacity());
 }
 
 /// Refuses a batch that an adapter would have no room for, or does not offer.

@@ -102,5 +102,5 @@ extern "C" fn rdma_get_devices(count: Out<'_, c_int>) -> *mut Handle<Context> {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rdma_free_devices(list: *mut Handle<Context>) {
     // SAFETY: it is null or from `rdma_get_devices`.
-    unsafe { libc::free(list.cast()) }
+    _ = call::run("rdma_free_devices", || unsafe { crate::handle::free_list(list) });
 }

@@ -8,6 +8,7 @@ use rxe_runtime::cm::{self, Delivery, Receipt};
 use super::id::Id;
 use super::sys::*;
 use crate::call;
+use crate::checking::objects;
 use crate::error::{Error, Result, required};
 use crate::explain::explain;
 use crate::handle::Handle;
@@ -194,9 +195,14 @@ pub fn translate(Delivery { token, event, receipt }: Delivery) -> Result<Option<
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rdma_ack_cm_event(event: *mut rdma_cm_event) -> c_int {
     call::minus_one("rdma_ack_cm_event", || {
+        let address = event.addr();
+        if objects::is_dead(address) {
+            return Err(Error::invalid("the event has been acknowledged already"));
+        }
         // SAFETY: the program acknowledges each event once.
-        let event = required(unsafe { Event::from_c(event) }, "event")?;
-        drop(event);
+        let mut event = required(unsafe { Event::from_c(event) }, "event")?;
+        event.receipt = None;
+        objects::free("connection event", address, event);
         Ok(0)
     })
 }

@@ -13,6 +13,7 @@ use super::endpoint::Template;
 use super::event::Event;
 use super::sys::*;
 use crate::call;
+use crate::checking::objects;
 use crate::error::{Error, Result, required};
 use crate::handle::{Handle, Out, Visible, field, object};
 use crate::sys::{IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD, IBV_QPT_XRC_RECV};
@@ -180,7 +181,11 @@ pub extern "C-unwind" fn rdma_destroy_id(id: Handle<Id>) -> c_int {
         let inner = &id.get()?.inner;
         // In a forked child, the threads that would acknowledge its events are not there.
         let done = inner.leave_for(None).ok().is_none_or(|it| inner.await_receipts(it, patience));
-        Ok(done && id.release().map(|_| true)?)
+        if done {
+            objects::needs(id, field!(id.get()?.c => channel));
+            id.release()?;
+        }
+        Ok(done)
     };
     call::until("rdma_destroy_id", destroy).map_or(-1, |()| 0)
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::devices::made;
 use super::id::Id;
 use crate::call;
+use crate::checking::objects;
 use crate::error::{Error, Result, required};
 use crate::handle::{Handle, field};
 use crate::sys::*;
@@ -69,7 +70,7 @@ impl Id {
             self.held().qp = Arc::downgrade(&qp);
             self.with_qp(|_| self.inner.prepare(&qp.inner)).map_err(Error::from)
         };
-        build().inspect_err(|_| _ = self.destroy_qp())?;
+        build().inspect_err(|_| _ = self.drop_qp())?;
         field!(self.c => pd = full.pd);
         *attr = full;
         Ok(())
@@ -99,6 +100,12 @@ impl Id {
     }
 
     pub fn destroy_qp(&self) -> Result {
+        // rdma-core would destroy again what `ibv_destroy_qp` has left in `id->qp`.
+        objects::is_dead(field!(self.c => qp).address());
+        self.drop_qp()
+    }
+
+    fn drop_qp(&self) -> Result {
         if let Some(qp) = self.qp() {
             // A forked child has nothing to detach.
             _ = self.inner.detach(&qp.inner);

@@ -10,7 +10,7 @@ use super::{c_string, lock};
 use crate::call;
 use crate::error::{Error, Result};
 use crate::explain::explain;
-use crate::handle::{Handle, Out, Visible, null_terminated, object};
+use crate::handle::{Handle, Out, Visible, free_list, null_terminated, object};
 use crate::sys::*;
 
 /// Every device that has been listed. They are never freed: programs compare them by address, and
@@ -84,7 +84,7 @@ pub extern "C" fn ibv_get_device_list(count: Out<c_int>) -> *mut Handle<Device> 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ibv_free_device_list(list: *mut Handle<Device>) {
     // SAFETY: it is null or from `ibv_get_device_list`.
-    unsafe { libc::free(list.cast()) }
+    _ = call::run("ibv_free_device_list", || unsafe { free_list(list) });
 }
 
 #[unsafe(no_mangle)]

@@ -13,7 +13,8 @@ use crate::trace::Trace;
 
 /// How many deregistered keys are remembered.
 const RETIRED: usize = 4096;
-const SCRATCH: usize = 16 << 10;
+/// About the most that the fastest CRC takes at once.
+const SCRATCH: usize = 4096;
 
 #[derive(Default)]
 pub(super) struct Memory {
@@ -41,17 +42,9 @@ impl Memory {
 
     /// The CRC of the buffers. They are read as the engine reads them, so they may be unmapped.
     pub fn fingerprint(&mut self, pd: Pd, sges: &[Sge]) -> Result<u32, Denied> {
-        let (mut hasher, Self { tables, scratch, .. }) = (crc32fast::Hasher::new(), self);
-        scratch.resize(SCRATCH, 0);
-        for sge in sges {
-            for offset in (0..sge.length).step_by(SCRATCH) {
-                let keys = tables.get(&pd).ok_or(Denied::UnknownKey(sge.lkey.0))?;
-                let piece = &mut scratch[..SCRATCH.min((sge.length - offset) as usize)];
-                keys.gather(pd, std::slice::from_ref(sge), offset, piece)?;
-                hasher.update(piece);
-            }
-        }
-        Ok(hasher.finalize())
+        self.scratch.resize(SCRATCH, 0);
+        let keys = self.tables.get(&pd).ok_or(Denied::WrongPd)?;
+        keys.crc(pd, sges, &mut self.scratch)
     }
 
     pub fn hold(&mut self, sges: &[Sge]) {
@@ -92,9 +85,15 @@ impl Ledger {
         });
     }
 
-    /// Notes that a region has taken the place and the keys of another.
+    /// Notes that a region has taken the place and the keys of another. Unless it has all of that
+    /// one's memory, and its domain, this is a deregistration for the work that is under way.
     pub fn reregistered(&self, old: &Region, new: &Arc<Region>) {
-        self.with(|books, _| {
+        self.with(|books, findings| {
+            let (had, has) = (old.addresses(), new.addresses());
+            if had.start < has.start || has.end < had.end || old.grant().pd != new.grant().pd {
+                let (key, trace) = (old.lkey(), Trace::here());
+                books.queues().for_each(|queue| queue.deregistered(key, trace, findings));
+            }
             books.memory.tables.entry(old.grant().pd).or_default().remove(old.rkey());
         });
         self.registered(new);

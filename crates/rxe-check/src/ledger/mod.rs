@@ -20,6 +20,7 @@ use self::memory::Memory;
 use self::queue::Queue;
 use crate::findings::Findings;
 use crate::run::End;
+use crate::sites::Sites;
 use crate::trace::Trace;
 use crate::{Rule, locked, patiently};
 
@@ -69,11 +70,11 @@ struct Books {
     numbers: FxHashMap<(Id, Qpn), Id>,
     /// The receives of each queue pair and shared queue.
     receives: FxHashMap<Id, Queue>,
-    /// The size of each completion queue, and where it was set.
-    cqs: FxHashMap<Id, (u32, Trace)>,
+    /// The address and size of each completion queue, and where that was set.
+    cqs: FxHashMap<Id, (usize, u32, Trace)>,
     memory: Memory,
-    /// How many sends have had their place noted.
-    traced: u32,
+    /// Where sends are posted.
+    sites: Sites,
 }
 
 impl Books {
@@ -111,8 +112,8 @@ impl Ledger {
     }
 
     /// Notes a new completion queue, or its new size.
-    pub fn cq_sized(&self, id: Id, entries: u32) {
-        self.with(|books, _| books.cqs.insert(id, (entries, Trace::here())));
+    pub fn cq_sized(&self, id: Id, address: usize, entries: u32) {
+        self.with(|books, _| books.cqs.insert(id, (address, entries, Trace::here())));
     }
 
     /// Notes a new shared receive queue.
@@ -153,9 +154,10 @@ impl Ledger {
     /// Hears that a completion has found no room.
     pub fn overflowed(&self, id: Id) {
         self.with(|books, findings| {
-            let Some(&(entries, trace)) = books.cqs.get(&id) else { return };
+            let Some(&(address, entries, trace)) = books.cqs.get(&id) else { return };
             let what = format_args!("it holds {entries}, and one more came before any was polled");
-            findings.report(Rule::CqOverrun, "completion queue", what, "sized", trace);
+            let object = format!("completion queue {address:#x}");
+            findings.report(Rule::CqOverrun, &object, what, "sized", trace);
         });
     }
 

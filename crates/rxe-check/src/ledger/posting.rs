@@ -11,9 +11,6 @@ use crate::findings::Findings;
 use crate::trace::Trace;
 use crate::{Rule, locked};
 
-/// Unwinding costs more than a post, so only a process's first sends have their place noted.
-const TRACED_SENDS: u32 = 10_000;
-
 impl Ledger {
     /// Whether an adapter would have room for `count` more sends. If not, that is reported.
     pub fn has_room(&self, id: Id, count: usize) -> bool {
@@ -90,12 +87,15 @@ impl Books {
         };
         let signaled = qp.made.signal_all || sent.flags.contains(SendFlags::SIGNALED);
         let mut request = Request::new(sent.id, kind, signaled, sges);
-        vet(&mut request, &qp.sends, &self.memory, findings);
-        if !request.sges.is_empty() && self.traced < TRACED_SENDS {
-            (self.traced, request.posted) = (self.traced + 1, Trace::here());
-        }
         if !request.sges.is_empty() && !request.fills() && findings.wants(Rule::BufferChanged) {
             request.fingerprint = self.memory.fingerprint(qp.made.pd, &request.sges).ok();
+        }
+        // Buffers that have just been read can be used.
+        if request.fingerprint.is_none() {
+            vet(&mut request, &qp.sends, &self.memory, findings);
+        }
+        if !request.sges.is_empty() {
+            request.posted = self.sites.here();
         }
         // Only with the rule against overruns off.
         if qp.sends.requests.len() >= 2 * qp.made.depth as usize {

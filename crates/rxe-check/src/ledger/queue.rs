@@ -6,6 +6,7 @@ use rxe_core::Lkey;
 use rxe_core::completion::CompletionKind;
 use rxe_core::memory::{Access, Denied, Pd};
 use rxe_core::work::Sge;
+use smallvec::SmallVec;
 
 use super::memory::Memory;
 use crate::Rule;
@@ -25,7 +26,7 @@ pub(super) struct Request {
     pub kind: CompletionKind,
     pub signaled: bool,
     /// Its buffers, for as long as they are watched.
-    pub sges: Vec<Sge>,
+    pub sges: SmallVec<[Sge; 1]>,
     /// Their CRC at the post, if their bytes go out.
     pub fingerprint: Option<u32>,
     pub posted: Trace,
@@ -35,7 +36,8 @@ pub(super) struct Request {
 
 impl Request {
     pub fn new(id: u64, kind: CompletionKind, signaled: bool, sges: &[Sge]) -> Self {
-        let sges = sges.iter().filter(|sge| sge.length != 0).copied().collect();
+        let mut sges = SmallVec::<[Sge; 1]>::from_slice(sges);
+        sges.retain(|sge| sge.length != 0);
         Self {
             id,
             kind,

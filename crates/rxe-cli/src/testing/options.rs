@@ -89,6 +89,11 @@ impl Options {
         let has_plan = self.check || self.limits.is_some() || self.fails_calls() || self.breakable;
         let is_watched = has_plan || self.summary || self.min_bytes.is_some() || report.is_some();
         let scratch = is_watched.then(|| Scratch::new(parent, &plan)).transpose()?;
+        if is_watched && std::env::var_os(Directory::VARIABLE).is_some_and(|it| !it.is_empty()) {
+            crate::explain(format_args!(
+                "these test options replace those of the run around this one, which will not see the program"
+            ));
+        }
 
         let carrier = if self.breakable { Some(carrier::Choice::Udp) } else { self.carrier };
         let variables = [
