@@ -160,7 +160,10 @@ static void check_crowd(int file, int spared)
 
 static void a_forked_child_that_waits_keeps_the_descriptors_that_it_has_reused(void)
 {
+	/* This thread has waited, and no socket remembers that. */
 	CHECK(!ready(pair.server, POLLIN, 20));
+	OK(rclose(pair.client));
+	OK(rclose(pair.server));
 	pid_t child = fork();
 	if (!child) {
 		int file = crowd_out(-1);
@@ -192,6 +195,7 @@ static void a_forked_child_that_closes_a_set_leaves_the_parents_waiter_alone(voi
 	OK(watch(shared_set, EPOLL_CTL_ADD, pair.server, EPOLLIN));
 	meanwhile(fork_and_close_the_set);
 	CHECK(next_in(shared_set, -1) == pair.server);
+	hear(pair.server, "x");
 }
 
 static void a_forked_child_keeps_the_ordinary_descriptors_of_a_set(void)
