@@ -93,6 +93,17 @@ def test_later_runs_are_not_held_to_the_first_ones_hard_limits(host, limit):
     assert f" {limit.split('=')[1]} " not in Path(f"/proc/{pid}/limits").read_text()
 
 
+def test_a_daemon_with_no_descriptor_left_for_a_later_run_is_passed_over(host):
+    host.start(*limited("--nofile=32", *rxe_run(*HOLD))).wait_for_output("ready")
+    pid = status(host)["daemon"]["pid"]
+    host.start(*limited("--nofile=32", *rxe_run(*HOLD))).wait_for_output("ready")
+    taken = {int(path.name) for path in Path(f"/proc/{pid}/fd").iterdir()}
+    # One is enough to take a connection, and not to watch its process.
+    limit = sorted(set(range(64)) - taken)[1]
+    host.run("prlimit", "--pid", pid, f"--nofile={min(limit, 32)}")
+    assert "so this run starts another" in host.run(*rxe_run("true")).stderr
+
+
 def test_the_daemon_sheds_its_starters_soft_limits_and_cpu_affinity(host):
     one_cpu = ("taskset", "--cpu-list", min(os.sched_getaffinity(0)))
     host.run(*one_cpu, *limited("--cpu=100:", "--nofile=32:", *rxe_run("true")))

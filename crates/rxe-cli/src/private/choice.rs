@@ -12,6 +12,8 @@ use rxe_control::{Address, Client, Error};
 use super::{Daemon, SUBCOMMAND, this_program};
 use crate::explain;
 
+const CRAMPED: &str = "is held to the low ulimit of the run that started it";
+
 enum Choice {
     Use(Daemon),
     /// Where to start one, and the flaw of any that was passed over.
@@ -66,6 +68,11 @@ fn choose_private(netdevs: &[String]) -> Result<Choice, Error> {
                 vacant = &first;
                 continue;
             }
+            // Runs that only come to look at it can use up its few descriptors.
+            Err(Error::Refused(why)) if why.errno() == nix::libc::EMFILE && address != second => {
+                passed_over = Some(CRAMPED);
+                continue;
+            }
             Err(error) if !error.is_distrust() => return Err(error),
             _ => continue,
         };
@@ -104,7 +111,7 @@ fn flaw(daemon: &Daemon) -> Option<&'static str> {
     if !standing.encloses {
         Some("is in another PID namespace, and ends with it")
     } else if standing.cramped && !is_cramped() {
-        Some("is held to the low ulimit of the run that started it")
+        Some(CRAMPED)
     } else {
         None
     }
