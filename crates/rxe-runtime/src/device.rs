@@ -1,9 +1,8 @@
 //! A device that this process has open: its shards, and what they all need a copy of.
 
 use std::collections::HashMap;
-use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 
 use rxe_control::{DeviceId, DeviceInfo};
@@ -14,8 +13,10 @@ use rxe_core::{Gid, Rkey, Srqn};
 use rxe_net::Settings;
 
 use crate::cpus::Cpus;
+use crate::disturbance;
 use crate::driver::{Background, Driver, waiting_threads};
 use crate::objects::{Listeners, Quotas};
+use crate::random::random;
 use crate::{AsyncEvent, Engine, Error, lock};
 
 /// The most shards that a process has on one device.
@@ -57,13 +58,6 @@ pub(crate) struct Tables {
 pub fn next_thread_shard() -> usize {
     static NEXT: AtomicUsize = AtomicUsize::new(0);
     MAX_SHARDS - 1 - NEXT.fetch_add(1, Relaxed) % (MAX_SHARDS - 1)
-}
-
-/// A number that a peer cannot work out from earlier ones.
-pub(crate) fn random() -> u64 {
-    static COUNT: AtomicU64 = AtomicU64::new(0);
-    // The standard hasher is SipHash under a key from the system.
-    RandomState::new().hash_one((std::process::id(), COUNT.fetch_add(1, Relaxed)))
 }
 
 impl Device {
@@ -162,7 +156,7 @@ impl Device {
                 shard.set_xrc_queue(number, Some(queue.clone()));
             }
         })?;
-        crate::orders::apply(driver);
+        disturbance::apply(driver);
         // The news may have come while the shard was not listed yet.
         self.check().inspect_err(|_| driver.lose())?;
         Ok(driver)

@@ -6,11 +6,11 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use rxe_control::inventory::InventoryWriter;
 use rxe_control::{Client, DeviceId, DeviceInfo, Notice};
-use rxe_net::{Capture, Faults, Settings};
+use rxe_net::{Capture, Faults};
 
+use crate::birth::Birth;
 use crate::device::Device;
-use crate::process::{self, Birth};
-use crate::{Context, Error, cm, lock};
+use crate::{Error, cm, lock, process};
 
 /// Where a client's notices go.
 type OnNotice = Box<dyn FnMut(Notice) + Send>;
@@ -30,7 +30,7 @@ pub struct Overrides {
 pub struct Engine {
     client: Client,
     pub(crate) overrides: Overrides,
-    devices: Mutex<Vec<Weak<Device>>>,
+    pub(crate) devices: Mutex<Vec<Weak<Device>>>,
     gone: AtomicBool,
     pub(crate) cm: cm::Table,
     pub(crate) birth: Birth,
@@ -100,34 +100,6 @@ impl Engine {
     /// The devices as they are now.
     pub fn devices(&self) -> Result<Vec<DeviceInfo>, Error> {
         Ok(self.client.devices_by_preference()?)
-    }
-
-    /// Opens a device. All the contexts on it share its shards and keys.
-    pub fn open(self: &Arc<Self>, id: DeviceId) -> Result<Context, Error> {
-        self.birth.check()?;
-        if let Some(device) = self.device(id) {
-            return Context::new(device);
-        }
-        crate::orders::listen()?;
-        let describe =
-            || self.devices()?.into_iter().find(|info| info.id == id).ok_or(Error::DeviceLost);
-        let info = describe()?;
-        let mut settings = Settings::new(info.ifindex, info.udp_port).with_environment()?;
-        let Overrides { faults, capture, udp_only } = self.overrides.clone();
-        (settings.faults, settings.capture) =
-            (faults.or(settings.faults), capture.or(settings.capture));
-        settings.shared_memory &= !udp_only;
-        let device = Arc::new(Device::new(Arc::clone(self), info.clone(), settings));
-        {
-            let mut devices = lock(&self.devices);
-            devices.retain(|device| device.strong_count() > 0);
-            devices.push(Arc::downgrade(&device));
-        }
-        // Of two threads that got here, both use the first one's device.
-        let device = self.device(id).unwrap_or(device);
-        // A notice from just before the device was listed has been missed.
-        device.catch_up(&info, describe()?);
-        Context::new(device)
     }
 
     /// Where the process lists its objects. The first call asks the daemon.

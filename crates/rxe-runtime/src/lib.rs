@@ -10,20 +10,26 @@
 pub mod cm;
 pub mod words;
 
+mod birth;
+mod clock;
 mod cpus;
 mod device;
+mod disturbance;
 mod driver;
 mod engine;
 mod error;
 mod events;
 mod objects;
+mod opening;
 mod orders;
 mod process;
+mod random;
 mod sys;
 mod unmapping;
 
+pub use clock::now;
 pub use device::{MAX_KEYS, MAX_SHARDS, next_thread_shard};
-pub use driver::{Doze, MAX_SOCKETS, Wait, now};
+pub use driver::{Doze, MAX_SOCKETS, Wait};
 pub use engine::{Engine, Overrides};
 pub use error::Error;
 pub use events::EventQueue;

@@ -1,25 +1,18 @@
 //! Carries out what `rxe fail` asks of this process.
 
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
 use rxe_check::run::Order;
 use rxe_core::Qpn;
 use rxe_net::Faults;
 
+use crate::clock::now;
 use crate::device::Device;
-use crate::driver::{Driver, now};
+use crate::disturbance::{DOWN, FAULTS, apply};
+use crate::driver::Driver;
 use crate::{AsyncEvent, Error, between_forks, lock, process};
-
-/// Whether the process's ports have been ordered down.
-static DOWN: AtomicBool = AtomicBool::new(false);
-/// The faults that were last ordered, in place of those that it started with.
-static FAULTS: Mutex<Option<Faults>> = Mutex::new(None);
-
-pub(crate) fn is_port_down() -> bool {
-    DOWN.load(SeqCst)
-}
 
 /// Starts the thread that takes orders, if the run allows them and it has not been started.
 pub(crate) fn listen() -> Result<(), Error> {
@@ -36,14 +29,6 @@ pub(crate) fn listen() -> Result<(), Error> {
             .map_err(Error::io("listen for `rxe fail`"))?;
     }
     Ok(())
-}
-
-/// Applies the orders so far to a shard.
-pub(crate) fn apply(driver: &Driver) {
-    if rxe_check::checker().is_some() {
-        let faults = between_forks(|| *lock(&FAULTS));
-        _ = driver.with(|_, wire| wire.disturb(faults, is_port_down()));
-    }
 }
 
 fn obey(order: Order) -> Result<bool, String> {

@@ -6,13 +6,14 @@
 
 use std::cell::Cell;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Mutex, MutexGuard, Weak};
 use std::{mem, panic};
 
+use crate::birth::FORKS;
 use crate::driver::Driver;
-use crate::{Engine, Error, lock, sys};
+use crate::{Engine, lock, sys};
 
 /// What the process has open. Entries whose owners are gone are swept out as new ones come.
 pub(crate) struct Registry {
@@ -30,7 +31,6 @@ static REGISTRY: Mutex<Registry> = Mutex::new(Registry {
     drivers: Vec::new(),
     sockets: Vec::new(),
 });
-static FORKS: AtomicU32 = AtomicU32::new(0);
 
 thread_local! {
     /// The registry stays locked across `fork`, so that the child finds it whole.
@@ -75,21 +75,6 @@ impl AsFd for Unshared {
 impl Drop for Unshared {
     fn drop(&mut self) {
         registry().sockets.retain(|&fd| fd != self.0.as_raw_fd());
-    }
-}
-
-/// Tells the process that made an object from one that inherited it, with no system call.
-#[derive(Clone, Copy)]
-pub(crate) struct Birth(u32);
-
-impl Birth {
-    pub(crate) fn now() -> Self {
-        Self(FORKS.load(Relaxed))
-    }
-
-    #[inline]
-    pub(crate) fn check(self) -> Result<(), Error> {
-        if self.0 == FORKS.load(Relaxed) { Ok(()) } else { Err(rxe_control::Error::Forked.into()) }
     }
 }
 

@@ -7,8 +7,9 @@ use rxe_core::Qpn;
 use rxe_core::cm::mad::room;
 use rxe_core::cm::{self, Offer, Path, RejectReason, Terms, Transport};
 use rxe_core::limits::{READ_DEPTH, Range, TIMER_CODE};
-use rxe_core::qp::{self, Changes};
+use rxe_core::qp;
 
+use super::flush::fail;
 use super::id::{Role, State};
 use super::{Event, Id};
 use crate::{Error, Qp};
@@ -126,21 +127,6 @@ impl Id {
         // A lost device has nothing left to drain.
         device.iter().flat_map(|device| device.drivers()).for_each(|driver| _ = driver.drain());
     }
-}
-
-impl State {
-    /// Takes the peer's terms, and as deep a queue of READs each way as it asks for.
-    pub(super) fn agree(&mut self, terms: Terms) {
-        let most = READ_DEPTH.max as u8;
-        let Offer { initiator_depth, responder_resources, .. } = terms.peer;
-        self.depths = (initiator_depth.min(most), responder_resources.min(most));
-        self.terms = Some(terms);
-    }
-}
-
-pub(super) fn fail(qp: Option<&Qp>) -> Result<(), Error> {
-    let failed = Changes { state: Some(qp::State::Error), ..Changes::default() };
-    qp.filter(|qp| qp.state() != qp::State::Reset).map_or(Ok(()), |qp| qp.modify(&failed))
 }
 
 /// Makes the control plane's checks here, which saves waiting for its reply.

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use rxe_control::cm::{Action, Reply, Request};
 use rxe_control::protocol::{self, SEEK_REVISION};
-use rxe_core::cm::{self, Binding, Path, PortSpace, Terms};
+use rxe_core::cm::{self, Binding, Offer, Path, PortSpace, Terms};
+use rxe_core::limits::READ_DEPTH;
 use rxe_core::wire::RnrTimer;
 use rxe_net::NextHop;
 
@@ -264,6 +265,14 @@ impl Id {
 }
 
 impl State {
+    /// Takes the peer's terms, and as deep a queue of READs each way as it asks for.
+    pub(super) fn agree(&mut self, terms: Terms) {
+        let most = READ_DEPTH.max as u8;
+        let Offer { initiator_depth, responder_resources, .. } = terms.peer;
+        self.depths = (initiator_depth.min(most), responder_resources.min(most));
+        self.terms = Some(terms);
+    }
+
     fn binding(&self, space: PortSpace, address: SocketAddr) -> Binding {
         let Options { reuse, v6_only, .. } = self.options;
         Binding { space, address, reuse, v6_only }

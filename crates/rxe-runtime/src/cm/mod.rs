@@ -5,8 +5,10 @@
 //! whoever takes one passes it through [`Id::absorb`] before acting on it.
 
 mod channel;
+mod flush;
 mod handshake;
 mod id;
+mod membership;
 mod multicast;
 mod rejection;
 mod table;
@@ -14,5 +16,5 @@ mod transitions;
 
 pub use channel::{Channel, Delivery, Event, Receipt, Taken};
 pub use id::{Addresses, Id, Options};
-pub use multicast::Membership;
+pub use membership::Membership;
 pub(crate) use table::Table;

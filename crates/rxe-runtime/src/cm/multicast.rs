@@ -5,19 +5,8 @@ use rxe_core::cm::Path;
 use rxe_core::link::Route;
 
 use super::id::State;
-use super::{Event, Id};
+use super::{Event, Id, Membership};
 use crate::{Error, Qp};
-
-/// An ID's place in a group.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Membership {
-    /// From the ID's address to the group.
-    pub route: Route,
-    /// Whether the queue pair only sends to the group.
-    pub send_only: bool,
-    /// The application's own.
-    pub token: usize,
-}
 
 impl Id {
     /// Queues [`Event::Joined`]. Absorbing that attaches the queue pair, if there is one by then.

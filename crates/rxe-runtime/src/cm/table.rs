@@ -10,7 +10,7 @@ use rxe_core::{Gid, cm};
 use rxe_net::{Capture, Settings};
 
 use super::channel::{Inbox, Queue};
-use super::handshake::fail;
+use super::flush::fail;
 use super::{Event, Id};
 use crate::{Engine, Error, lock};
 

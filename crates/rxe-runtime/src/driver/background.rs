@@ -17,12 +17,15 @@ use rxe_guest::{Thread, above_stdio};
 use rxe_net::{DataPath, Settings};
 use rxe_shm::Neighbours;
 
+use super::Driver;
 use super::owned::Owned;
 use super::wire::Wire;
-use super::{Driver, now};
-use crate::process::{self, Birth, Unshared};
+use crate::birth::Birth;
+use crate::clock::now;
+use crate::process::{self, Unshared};
+use crate::random::random;
 use crate::sys::scheduling::Alarm;
-use crate::{Error, device, sys};
+use crate::{Error, sys};
 
 /// A running shard. Dropping it stops the thread.
 pub(crate) struct Background {
@@ -64,7 +67,7 @@ impl Background {
             port_mtu: device.mtu(),
             receive_buffer: device.socket_buffer as usize,
             extensions: settings.extensions,
-            seed: device::random(),
+            seed: random(),
         });
         let driver = Arc::new(Driver {
             slot: lease.slot,

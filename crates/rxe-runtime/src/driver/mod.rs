@@ -21,7 +21,6 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use nix::sys::eventfd::EventFd;
-use nix::time::ClockId;
 use rxe_control::stats::StatsWriter;
 use rxe_core::driving::{Handover, Pass, Post, Presence, Vigil, Watch};
 use rxe_core::queue::Doorbell;
@@ -35,17 +34,11 @@ pub(crate) use self::polling::{end_naps, poll_in_vain, polled_with_success, thre
 pub(crate) use self::waiting::waiting_threads;
 pub use self::waiting::{Doze, MAX_SOCKETS, Wait};
 use self::wire::{MAX_READS, Wire};
-use crate::process::Birth;
+use crate::birth::Birth;
+use crate::clock::now;
 use crate::sys::cancellation::add_to_counter;
 use crate::sys::scheduling::Alarm;
 use crate::{Error, Uncancellable, lock};
-
-/// The time on `CLOCK_MONOTONIC`, which is the clock of completion timestamps.
-#[inline]
-pub fn now() -> Time {
-    let time = ClockId::CLOCK_MONOTONIC.now();
-    Time(time.map_or(0, |time| time.tv_sec() as u64 * 1_000_000_000 + time.tv_nsec() as u64))
-}
 
 pub(crate) struct Driver {
     pub(crate) slot: Slot,

@@ -10,9 +10,9 @@ use rxe_core::counters::Counter;
 use rxe_core::driving::{Lull, Pass, Thrift};
 use rxe_core::shard::Shard;
 
-use super::now;
 use super::showcase::Showcase;
 use super::wire::Wire;
+use crate::clock::now;
 
 /// Timers wait until the socket is empty, but not for more than this many passes.
 const MAX_PASSES_UNTIMED: u32 = 256;

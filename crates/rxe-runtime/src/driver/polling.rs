@@ -8,8 +8,9 @@ use rxe_core::Time;
 use rxe_core::driving::{Courtesy, Look, NAP, Way};
 use rxe_core::queue::CompletionQueue;
 
-use super::{Driver, now};
+use super::Driver;
 use crate::Uncancellable;
+use crate::clock::now;
 use crate::sys::scheduling::{self, Alarm};
 
 /// One for all queues, since a thread that naps on one queue may be polling others too.

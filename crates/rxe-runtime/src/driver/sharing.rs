@@ -7,7 +7,8 @@ use rxe_control::LocalNews;
 use rxe_core::link::{Ends, Reach};
 use rxe_shm::{Neighbour, Offer};
 
-use super::{Driver, now};
+use super::Driver;
+use crate::clock::now;
 use crate::process::Unshared;
 
 /// How long a new connection waits to hear whether it will have rings. The daemon may be stopped.

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use rxe_core::Time;
 
-use super::{MAX_SOCKETS, Wait, now};
+use super::{MAX_SOCKETS, Wait};
+use crate::clock::now;
 use crate::sys;
 
 /// A day fits every `time_t`.

@@ -15,7 +15,8 @@ use std::time::Duration;
 use rxe_core::Time;
 use rxe_core::driving::{IDLE, NAP, Seat, Spinner, Watch};
 
-use super::{Driver, now};
+use super::Driver;
+use crate::clock::now;
 
 /// The most shards that one thread's wait drives. Further ones are left to their own threads.
 const MAX_DUTIES: usize = 8;

@@ -1,8 +1,8 @@
-//! An open device, its asynchronous events, and its domains.
+//! An open device and its domains.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 
 use rxe_check::checker;
 use rxe_control::DeviceInfo;
@@ -11,60 +11,10 @@ use rxe_core::event::Event;
 use rxe_core::link::Route;
 use rxe_core::{Gid, memory};
 
-use super::channel::Channel;
+use super::listeners::{AsyncEvent, Listeners};
 use super::listing::Listing;
 use crate::device::Device;
-use crate::{Engine, Error, EventQueue, Permit, lock};
-
-/// A program that never reads its events keeps no more than this many about the port.
-const MAX_PORT_EVENTS: usize = 4096;
-
-/// Something that happened apart from any work request.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum AsyncEvent {
-    /// It happened to a queue or queue pair. None is left waiting once that has been dropped.
-    Object {
-        /// The token that the object was created with, which no other live object may have.
-        token: u64,
-        /// What happened.
-        event: Event,
-    },
-    /// The link has come up.
-    PortActive,
-    /// The link has gone down.
-    PortError,
-    /// The GID table has changed.
-    GidChange,
-    /// The device has gone, and all its queue pairs have been flushed.
-    DeviceFatal,
-}
-
-/// The queues on which a context's threads may be waiting.
-pub(crate) struct Listeners {
-    pub(super) events: EventQueue<AsyncEvent>,
-    pub(super) channels: Mutex<Vec<Weak<Channel>>>,
-}
-
-impl Listeners {
-    pub(super) fn object_event(&self, token: u64, event: Event) {
-        if event == Event::CqOverflow {
-            checker().inspect(|checker| checker.ledger.overflowed(token));
-        }
-        self.events.push(Some(token), AsyncEvent::Object { token, event });
-    }
-
-    pub(crate) fn port_event(&self, event: AsyncEvent) {
-        if self.events.waiting() < MAX_PORT_EVENTS {
-            self.events.push(None, event);
-        }
-    }
-
-    pub(crate) fn device_lost(&self) {
-        self.events.push(None, AsyncEvent::DeviceFatal);
-        self.events.close();
-        lock(&self.channels).iter().filter_map(Weak::upgrade).for_each(|channel| channel.close());
-    }
-}
+use crate::{Engine, Error, EventQueue, Permit, disturbance};
 
 /// Where to send, as a program states it.
 #[derive(Clone, Copy, Debug, Default)]
@@ -104,7 +54,7 @@ impl Context {
     /// The device as it is now.
     pub fn info(&self) -> Result<DeviceInfo, Error> {
         let info = self.device.info()?.clone();
-        Ok(DeviceInfo { up: info.up && !crate::orders::is_port_down(), ..info })
+        Ok(DeviceInfo { up: info.up && !disturbance::is_port_down(), ..info })
     }
 
     /// Fails in a forked child, which must leave its parent's objects and events alone.
@@ -132,6 +82,11 @@ impl Context {
         self.device.await_source(source);
         let hop_limit = if destination.is_multicast() { hop_limit } else { 0 };
         Ok(Route { source, destination, traffic_class, hop_limit })
+    }
+
+    /// Leave to keep a [`route`](Self::route) on the heap as an address handle.
+    pub fn permit_address_handle(&self) -> Result<Permit, Error> {
+        self.device.quotas.address_handles.take("address handles")
     }
 
     /// Handles every packet that has arrived for this process on the device.

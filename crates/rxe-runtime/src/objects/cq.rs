@@ -11,9 +11,10 @@ use rxe_core::event::{Event, Observer};
 use rxe_core::queue::{Arm, CompletionQueue};
 
 use super::Listeners;
-use super::channel::Subscription;
+use super::announcements::Subscription;
 use super::listing::Listing;
-use crate::driver::{self, Driver, now};
+use crate::clock::now;
+use crate::driver::{self, Driver};
 use crate::{CompletionChannel, Context, Error, MAX_SHARDS, Permit, lock};
 
 /// An event loop finds each queue empty a few times between arming it and its next wait, which

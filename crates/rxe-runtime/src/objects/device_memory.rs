@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU64, fence};
 use rxe_core::limits::Range;
 use rxe_core::memory::Access;
 
+use super::block::Block;
 use crate::words::{self, WORD};
 use crate::{Context, Error, Mr, Pd, Registration};
 
@@ -20,12 +21,6 @@ const UNIT: usize = 4;
 
 /// A piece of device memory.
 pub struct DeviceMemory(Arc<Block>);
-
-pub(super) struct Block {
-    context: Context,
-    words: Box<[AtomicU64]>,
-    length: usize,
-}
 
 impl Context {
     /// Allocates `length` zeroed bytes.
@@ -102,11 +97,5 @@ impl DeviceMemory {
     fn check_copy(&self, offset: usize, length: usize) -> Result<(), Error> {
         self.check(offset, length)?;
         if (offset | length).is_multiple_of(UNIT) { Ok(()) } else { Err(Error::DeviceMemoryRange) }
-    }
-}
-
-impl Drop for Block {
-    fn drop(&mut self) {
-        self.context.device.device_memory.fetch_sub(self.length, Relaxed);
     }
 }

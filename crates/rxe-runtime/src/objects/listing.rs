@@ -5,8 +5,8 @@ use std::sync::Arc;
 use rxe_control::DeviceId;
 use rxe_control::inventory::{InventoryWriter, Number, Object};
 
+use crate::birth::Birth;
 use crate::device::Device;
-use crate::process::Birth;
 
 /// Lists an object until it is dropped, if the daemon keeps an inventory and that has room.
 pub(super) struct Listing {

@@ -12,8 +12,8 @@ use rxe_core::{Lkey, Rkey};
 use rxe_guest::Memo;
 use rxe_guest::signals::{self, Calm};
 
+use super::block::Block;
 use super::context::Domain;
-use super::device_memory::Block;
 use super::listing::Listing;
 use crate::sys::memory::{self, KernelCopy};
 use crate::unmapping::Watch;

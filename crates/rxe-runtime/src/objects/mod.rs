@@ -1,9 +1,12 @@
 //! The verbs objects.
 
+mod announcements;
+mod block;
 mod channel;
 mod context;
 mod cq;
 mod device_memory;
+mod listeners;
 mod listing;
 mod memory;
 mod posting;
@@ -13,10 +16,11 @@ mod srq;
 mod watcher;
 
 pub use channel::CompletionChannel;
-pub(crate) use context::Listeners;
-pub use context::{AsyncEvent, Context, Destination, Pd, Xrcd};
+pub use context::{Context, Destination, Pd, Xrcd};
 pub use cq::{Cq, CqSpec};
 pub use device_memory::{DeviceMemory, MAX_DEVICE_MEMORY};
+pub use listeners::AsyncEvent;
+pub(crate) use listeners::Listeners;
 pub use memory::{Mr, Mw, Registration};
 pub use posting::Posting;
 pub use qp::{Qp, QpSpec, ReceiveSpec};

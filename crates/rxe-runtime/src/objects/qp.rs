@@ -17,13 +17,11 @@ use rxe_core::{Gid, Qpn};
 use super::context::Domain;
 use super::cq::CqInner;
 use super::listing::Listing;
-use super::srq::SrqInner;
+use super::srq::{SrqInner, XRC_SHARD};
 use super::watcher::Watcher;
-use crate::driver::{Driver, now};
+use crate::clock::now;
+use crate::driver::Driver;
 use crate::{Context, Cq, Error, MAX_SHARDS, Pd, Srq, Xrcd, lock};
-
-/// Where XRC's receiving queue pairs go, which have no completion queue to follow.
-pub(super) const XRC_SHARD: usize = 0;
 
 /// What a queue pair is made of.
 #[derive(Clone, Copy)]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::{Context, Error};
+use crate::Error;
 
 /// The most domains, completion queues, shared receive queues or address handles that a process
 /// has on one device. Each kind is counted by itself.
@@ -17,7 +17,7 @@ pub(crate) struct Quotas {
     pub(super) domains: Quota,
     pub(super) cqs: Quota,
     pub(super) srqs: Quota,
-    address_handles: Quota,
+    pub(super) address_handles: Quota,
 }
 
 #[derive(Default)]
@@ -39,12 +39,5 @@ pub struct Permit(Arc<AtomicUsize>);
 impl Drop for Permit {
     fn drop(&mut self) {
         self.0.fetch_sub(1, Relaxed);
-    }
-}
-
-impl Context {
-    /// Leave to keep a [`route`](Self::route) on the heap as an address handle.
-    pub fn permit_address_handle(&self) -> Result<Permit, Error> {
-        self.device.quotas.address_handles.take("address handles")
     }
 }

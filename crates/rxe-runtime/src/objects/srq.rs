@@ -18,8 +18,10 @@ use super::Listeners;
 use super::context::Domain;
 use super::cq::CqInner;
 use super::listing::Listing;
-use super::qp::XRC_SHARD;
 use crate::{Cq, Error, Pd, Permit, Xrcd, lock};
+
+/// Where XRC's receiving queue pairs go, which have no completion queue to follow.
+pub(super) const XRC_SHARD: usize = 0;
 
 const DEPTH: Range = Range::new("a shared receive queue's depth", 1, QUEUE_DEPTH.max);
 

@@ -20,8 +20,8 @@ use rxe_core::memory::Region;
 use rxe_guest::signals::Calm;
 
 use self::intervals::{Intervals, Key, Node};
+use crate::birth::Birth;
 use crate::device::Device;
-use crate::process::Birth;
 use crate::{Uncancellable, lock};
 
 /// How many regions have been watched. Each has its place in that count for a number.
