@@ -74,6 +74,19 @@ CASE(receive_queues_round_their_depth_up_and_hold_what_they_report)
 		CHECK(ibv_post_recv(qp, &request, &bad) == (i < 128 ? 0 : ENOMEM));
 		CHECK(ibv_post_srq_recv(srq, &request, &bad) == (i < 127 ? 0 : ENOMEM));
 	}
+	struct ibv_srq_attr larger = { .max_wr = 200 };
+	CHECK(!ibv_modify_srq(srq, &larger, IBV_SRQ_MAX_WR) && larger.max_wr == 255);
+	for (int i = 127; i <= 255; i++)
+		CHECK(ibv_post_srq_recv(srq, &request, &bad) == (i < 255 ? 0 : ENOMEM));
+}
+
+CASE(a_connected_receive_claims_no_network_header)
+{
+	struct end a = {}, b = {};
+	connect_ends(&a, &b);
+	CHECK(!post_receive(&b, buffer_of(&b, 8)) && !post(&a, IBV_WR_SEND, buffer_of(&a, 8), NULL, 0));
+	struct ibv_wc wc = completion(b.cq);
+	CHECK(wc.status == IBV_WC_SUCCESS && wc.byte_len == 8 && !wc.wc_flags);
 }
 
 CASE(wall_clock_stamps_are_stable_and_in_order)

@@ -81,6 +81,9 @@ counters! {
     LinkDowned "link_downed" "Times that the port went down.",
     RetriesExceeded "retries_exceeded" "Queue pairs that failed because no reply came.",
     RnrRetriesExceeded "rnr_retries_exceeded" "Queue pairs that failed on a peer with no receive.",
+    SendsCompleted "sends_completed" "SEND requests that succeeded, signalled or not.",
+    ReceivesCompleted "receives_completed" "Receives that succeeded.",
+    ResponsesDeferred "responses_deferred" "Responses kept until those before them had come.",
 }
 
 impl fmt::Display for Counter {

@@ -207,11 +207,16 @@ impl Device {
         Ok(number)
     }
 
-    pub(crate) fn remove_xrc_queue(&self, number: Srqn) {
+    /// With `purge`, the completions of its receives go too.
+    pub(crate) fn remove_xrc_queue(&self, number: Srqn, purge: bool) {
         let Ok(mut tables) = self.tables() else { return };
-        tables.xrc_queues.remove(&number);
-        self.drivers()
-            .for_each(|driver| _ = driver.with(|shard, _| shard.set_xrc_queue(number, None)));
+        let purged = tables.xrc_queues.remove(&number).filter(|_| purge);
+        for driver in self.drivers() {
+            _ = driver.with(|shard, _| {
+                shard.set_xrc_queue(number, None);
+                purged.as_ref().inspect(|queue| queue.cq.purge_xrc(number, driver.slot));
+            });
+        }
     }
 
     pub(crate) fn add_context(&self, listeners: &Arc<Listeners>) -> Result<(), Error> {

@@ -87,8 +87,13 @@ pub extern "C" fn create_srq_ex(
     })
 }
 
+/// After a resize, `wanted` has the real size.
 #[unsafe(no_mangle)]
-extern "C" fn ibv_modify_srq(srq: Handle<Srq>, wanted: Option<&ibv_srq_attr>, mask: u32) -> c_int {
+extern "C" fn ibv_modify_srq(
+    srq: Handle<Srq>,
+    wanted: Option<&mut ibv_srq_attr>,
+    mask: u32,
+) -> c_int {
     call::errno("ibv_modify_srq", || {
         let wanted = required(wanted, "srq_attr")?;
         offered(mask, IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT)?;
@@ -98,7 +103,10 @@ extern "C" fn ibv_modify_srq(srq: Handle<Srq>, wanted: Option<&ibv_srq_attr>, ma
             checking::limits::feature(Limit::Capabilities, "SRQ_RESIZE", IBV_DEVICE_SRQ_RESIZE)?;
         }
         let depth = depth.map(|depth| round_up(depth, QUEUE_DEPTH, Limit::SrqDepth)).transpose()?;
-        Ok(srq.named()?.inner.modify(depth, low_water)?)
+        srq.named()?.inner.modify(depth, low_water)?;
+        // Otherwise the structure may be read-only.
+        depth.into_iter().for_each(|depth| wanted.max_wr = depth);
+        Ok(())
     })
 }
 

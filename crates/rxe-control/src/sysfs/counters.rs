@@ -4,8 +4,8 @@ use rxe_core::counters::Counter::{self, *};
 
 use crate::status::Totals;
 
-/// Kernel rxe's names. Those for what we do not count are left out.
-const KERNEL_NAMES: [(&str, Counter); 12] = [
+/// Kernel rxe's names, in its order.
+const KERNEL_NAMES: [(&str, Counter); 15] = [
     ("sent_pkts", PacketsSent),
     ("rcvd_pkts", PacketsReceived),
     ("duplicate_request", Duplicates),
@@ -13,11 +13,14 @@ const KERNEL_NAMES: [(&str, Counter); 12] = [
     ("rcvd_rnr_err", RnrNaksReceived),
     ("send_rnr_err", RnrNaksSent),
     ("rcvd_seq_err", SequenceNaksReceived),
+    ("ack_deferred", ResponsesDeferred),
     ("retry_exceeded_err", RetriesExceeded),
     ("retry_rnr_exceeded_err", RnrRetriesExceeded),
     ("completer_retry_err", Resends),
     ("send_err", SendErrors),
     ("link_downed", LinkDowned),
+    ("rdma_sends", SendsCompleted),
+    ("rdma_recvs", ReceivesCompleted),
 ];
 
 /// InfiniBand's port counters, each a sum. The empty ones are faults of a link layer that RoCE lacks.

@@ -106,7 +106,10 @@ impl Completer {
         if !in_order {
             env.counters.count(Counter::OutOfOrder);
             match self.early.keep(response, window.psn(window.unacked()), env.now, &mut env.pool) {
-                true => window.answer(seq..seq + 1),
+                true => {
+                    env.counters.count(Counter::ResponsesDeferred);
+                    window.answer(seq..seq + 1);
+                }
                 false => _ = window.execute(seq + 1),
             }
             return Ok(());
@@ -183,7 +186,7 @@ fn deliver(
     window: &mut SendWindow,
     requests: &mut Requests,
     qp: &Identity,
-    env: &Env,
+    env: &mut Env,
 ) -> Result<(), Failure> {
     let Some(wqe) = requests.get(0) else { return Ok(()) };
     place(wqe, window.unacked(), response, qp, env)?;

@@ -52,7 +52,9 @@ pub(super) fn deliver(
     };
     let sender = Some(Sender { qpn: headers.deth.source, ipv4: arrival.route.source.is_ipv4() });
     let done = inbox.completion(Status::Success, qp, env);
-    Ok(inbox.finish(Completion { byte_len, notice, sender, ..done }, headers.solicited)?)
+    inbox.finish(Completion { byte_len, notice, sender, ..done }, headers.solicited)?;
+    env.counters.count(Counter::ReceivesCompleted);
+    Ok(())
 }
 
 /// An IPv6 header fills the area; an IPv4 header goes at its end.

@@ -7,7 +7,7 @@ use crate::completion::{Completion, CompletionKind, Status};
 use crate::failure::Refusal;
 use crate::memory::Span;
 use crate::queue::{CompletionQueue, Overflow, Receive, ReceiveQueue, Unfit};
-use crate::work;
+use crate::{Srqn, work};
 
 /// A queue pair's receives. An XRC queue pair has its queues only while it holds a receive.
 #[derive(Default)]
@@ -18,8 +18,8 @@ pub(super) struct Inbox {
     /// The receive for the message in progress, if `claimed`.
     receive: Receive,
     claimed: bool,
-    /// Whether the queues are those of an XRC receive.
-    borrowed: bool,
+    /// The XRC queue whose queues these are.
+    borrowed: Option<Srqn>,
 }
 
 impl Inbox {
@@ -33,7 +33,7 @@ impl Inbox {
 
     /// Takes a receive, unless one is left from an abandoned message. Says whether there is one.
     #[inline]
-    pub(super) fn claim(&mut self, xrc: Option<&XrcQueue>) -> bool {
+    pub(super) fn claim(&mut self, xrc: Option<(Srqn, &XrcQueue)>) -> bool {
         match xrc {
             _ if self.claimed => {}
             Some(xrc) => self.claim_from(xrc),
@@ -42,11 +42,11 @@ impl Inbox {
         self.claimed
     }
 
-    fn claim_from(&mut self, xrc: &XrcQueue) {
+    fn claim_from(&mut self, (number, xrc): (Srqn, &XrcQueue)) {
         self.claimed = xrc.queue.take(&mut self.receive, 0).is_ok();
         if self.claimed {
             (self.queue, self.cq) = (Some(Arc::clone(&xrc.queue)), Some(Arc::clone(&xrc.cq)));
-            self.borrowed = true;
+            self.borrowed = Some(number);
         }
     }
 
@@ -61,8 +61,8 @@ impl Inbox {
     #[inline]
     fn release(&mut self) {
         self.claimed = false;
-        if self.borrowed {
-            (self.queue, self.cq, self.borrowed) = (None, None, false);
+        if self.borrowed.is_some() {
+            (self.queue, self.cq, self.borrowed) = (None, None, None);
         }
     }
 
@@ -118,7 +118,10 @@ impl Inbox {
         completion: Completion,
         solicited: bool,
     ) -> Result<(), Overflow> {
-        let pushed = self.cq.as_ref().map_or(Ok(()), |cq| cq.push(completion, solicited));
+        let pushed = self
+            .cq
+            .as_ref()
+            .map_or(Ok(()), |cq| cq.push_from(self.borrowed, completion, solicited));
         pushed.inspect(|()| self.release()).inspect_err(|_| self.abandon())
     }
 

@@ -223,7 +223,7 @@ impl Requester {
 
     /// Completes the requests that are done. On an error, the oldest that is left is to blame.
     #[inline]
-    pub(super) fn retire(&mut self, qp: &Identity, env: &Env) -> Result<(), Failure> {
+    pub(super) fn retire(&mut self, qp: &Identity, env: &mut Env) -> Result<(), Failure> {
         self.requests.retire(self.window.unacked(), qp, env)
     }
 

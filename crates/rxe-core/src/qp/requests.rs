@@ -10,6 +10,7 @@ use super::outgoing::packet_size;
 use super::slicing::Accepted;
 use super::{QpKind, State};
 use crate::completion::{Completion, Status};
+use crate::counters::Counter;
 use crate::failure::Failure;
 use crate::memory::Access;
 use crate::queue::{CompletionQueue, Entry, Overflow, Reader};
@@ -158,7 +159,12 @@ impl Requests {
     /// Completes every request whose packets are all before `unacked`. On an error, the request now
     /// at the head is the one to blame.
     #[inline]
-    pub(super) fn retire(&mut self, unacked: u64, qp: &Identity, env: &Env) -> Result<(), Failure> {
+    pub(super) fn retire(
+        &mut self,
+        unacked: u64,
+        qp: &Identity,
+        env: &mut Env,
+    ) -> Result<(), Failure> {
         loop {
             if let Some((0, failure)) = self.at.doomed {
                 return Err(failure);
@@ -173,6 +179,8 @@ impl Requests {
             {
                 self.at.accepted.note(remote, wqe.length);
             }
+            env.counters
+                .add(Counter::SendsCompleted, matches!(wqe.request.work, Work::Send(_)).into());
             self.at.started -= 1;
             self.at.fetching -= u32::from(wqe.request.work.fetches());
             self.at.doomed = self.at.doomed.map(|(entry, failure)| (entry - 1, failure));

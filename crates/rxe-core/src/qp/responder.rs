@@ -317,7 +317,7 @@ impl Responder {
         request: &Packet<'_>,
         inbox: &mut Inbox,
         qp: &Identity,
-        env: &Env,
+        env: &mut Env,
     ) -> Result<Done, Stop> {
         let headers = &request.headers;
         let (operation, position) = (headers.opcode.operation(), headers.opcode.position());
@@ -364,7 +364,7 @@ impl Responder {
             Extra::Invalidate => Notice::Invalidate(Rkey(headers.extra)),
         };
         let uses_receive = operation == Operation::Send || notice != Notice::None;
-        if uses_receive && !inbox.claim(xrc) {
+        if uses_receive && !inbox.claim(xrc.map(|queue| (headers.srqn, queue))) {
             return Err(Stop::NotReady);
         }
         let received = place(request, &message, by, inbox, qp, env)?;
@@ -383,6 +383,7 @@ impl Responder {
                 Completion { kind, notice, byte_len: received, ..done },
                 headers.solicited,
             )?;
+            env.counters.count(Counter::ReceivesCompleted);
         }
         Ok(Done::Placed)
     }

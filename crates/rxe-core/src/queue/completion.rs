@@ -5,12 +5,12 @@ use std::sync::{Arc, Mutex, PoisonError};
 use super::SizeError;
 use super::growable::Growable;
 use super::packed::{self, Packed};
-use super::purge::{self, Census};
+use super::purge::{self, Census, Doomed};
 use crate::completion::{Completion, Overflow, Status};
 use crate::event::{Event, Observer};
 use crate::sync::Ordering::{Relaxed, SeqCst};
 use crate::sync::{AtomicBool, AtomicU8, fence};
-use crate::{Qpn, limits};
+use crate::{Qpn, Slot, Srqn, limits};
 
 /// Which completion raises [`Event::Completion`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,8 +92,18 @@ impl CompletionQueue {
     /// Removes a queue pair's completions, or only those of its sends, and frees their room.
     /// The queue pair must add none meanwhile.
     pub fn purge(&self, qpn: Qpn, receives: bool) {
+        self.strike(Doomed::Qp { qpn, receives });
+    }
+
+    /// Removes the completions of an XRC queue's receives, as far as the queue pairs of one shard
+    /// took them. Those must add none meanwhile.
+    pub fn purge_xrc(&self, number: Srqn, shard: Slot) {
+        self.strike(Doomed::Xrc { number, shard });
+    }
+
+    fn strike(&self, doomed: Doomed) {
         let mut census = self.census.lock().unwrap_or_else(PoisonError::into_inner);
-        purge::purge(&self.entries, &mut census, qpn, receives);
+        purge::purge(&self.entries, &mut census, doomed);
     }
 
     /// Asks for one event, for the next completion. One that waits already counts too, because a
@@ -135,8 +145,19 @@ impl CompletionQueue {
     /// Adds a completion.
     #[inline]
     pub fn push(&self, completion: Completion, solicited: bool) -> Result<(), Overflow> {
+        self.push_from(None, completion, solicited)
+    }
+
+    /// Adds a completion, which may be for a receive of an XRC queue.
+    #[inline]
+    pub(crate) fn push_from(
+        &self,
+        xrc: Option<Srqn>,
+        completion: Completion,
+        solicited: bool,
+    ) -> Result<(), Overflow> {
         let urgent = solicited || completion.status != Status::Success;
-        let fill = |cell: &_| packed::store(cell, Packed::pack(&completion, urgent));
+        let fill = |cell: &_| packed::store(cell, Packed::pack(&completion, urgent, xrc));
         if self.overflowed.load(Relaxed) || self.entries.push(fill).is_err() {
             if !self.overflowed.swap(true, SeqCst) {
                 self.observer.event(Event::CqOverflow);

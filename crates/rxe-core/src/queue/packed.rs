@@ -8,7 +8,7 @@ use zerocopy::{IntoBytes, TryFromBytes, transmute, try_transmute};
 use crate::completion::{Completion, CompletionKind, Notice, Sender, Status};
 use crate::sync::AtomicU64;
 use crate::sync::Ordering::{Relaxed, Release};
-use crate::{Qpn, Rkey, Time};
+use crate::{Qpn, Rkey, Srqn, Time};
 
 /// Reads the first words of `cell`.
 #[inline]
@@ -35,6 +35,7 @@ pub(super) struct Packed {
     qpn: u32,
     byte_len: u32,
     notice: u32,
+    /// A datagram's sender, or the XRC queue of a receive.
     sender: u32,
     status: Status,
     kind: CompletionKind,
@@ -44,7 +45,7 @@ pub(super) struct Packed {
     ipv4: bool,
     /// Whether it counts for a queue that is armed for solicited completions.
     urgent: bool,
-    unused: u8,
+    has_xrc_queue: bool,
 }
 
 /// Takes the place of the queue pair's number in an entry that has been purged.
@@ -56,7 +57,11 @@ impl Packed {
     const QPN_WORD: usize = offset_of!(Self, qpn) / size_of::<u64>();
 
     #[inline]
-    pub(super) fn pack(completion: &Completion, urgent: bool) -> [u64; Self::WORDS] {
+    pub(super) fn pack(
+        completion: &Completion,
+        urgent: bool,
+        xrc: Option<Srqn>,
+    ) -> [u64; Self::WORDS] {
         let &Completion { id, status, kind, qpn, byte_len, notice, sender, time } = completion;
         transmute!(Self {
             id,
@@ -67,7 +72,7 @@ impl Packed {
                 Notice::None => 0,
                 Notice::Immediate(value) | Notice::Invalidate(Rkey(value)) => value,
             },
-            sender: sender.map_or(0, |sender| sender.qpn.get()),
+            sender: sender.map_or(xrc.map_or(0, |xrc| xrc.0), |sender| sender.qpn.get()),
             status,
             kind,
             has_immediate: matches!(notice, Notice::Immediate(_)),
@@ -75,7 +80,7 @@ impl Packed {
             has_sender: sender.is_some(),
             ipv4: sender.is_some_and(|sender| sender.ipv4),
             urgent,
-            unused: 0,
+            has_xrc_queue: xrc.is_some(),
         })
     }
 
@@ -97,6 +102,13 @@ impl Packed {
     pub(super) fn is_receive(cell: &[AtomicU64]) -> bool {
         let kind: Result<CompletionKind, _> = try_transmute!(byte(cell, offset_of!(Self, kind)));
         kind.is_ok_and(CompletionKind::is_receive)
+    }
+
+    /// The XRC queue that the receive in `cell` came from.
+    pub(super) fn xrc_queue(cell: &[AtomicU64]) -> Option<Srqn> {
+        let number = || array::from_fn(|index| byte(cell, offset_of!(Self, sender) + index));
+        (byte(cell, offset_of!(Self, has_xrc_queue)) != 0)
+            .then(|| Srqn(u32::from_ne_bytes(number())))
     }
 
     pub(super) fn is_urgent(cell: &[AtomicU64]) -> bool {

@@ -1,34 +1,63 @@
-//! Striking one queue pair's completions from a queue that is in use.
+//! Striking the completions of one queue pair or XRC queue from a queue that is in use.
 //!
 //! Nothing moves, so no poll and no push waits. A struck entry stays in its cell until a reader
 //! passes over it, and meanwhile does not count against the queue's capacity.
 
 use super::growable::Growable;
 use super::packed::Packed;
-use crate::Qpn;
 use crate::sync::AtomicU64;
+use crate::{Qpn, Slot, Srqn};
 
-/// Where each queue pair's entries were when a long queue was last read through. Without it,
-/// destroying the queue pairs of a queue that nobody polls would take quadratic time.
+/// Where each [key's](Doomed::key) entries were when a long queue was last read through. Without
+/// it, destroying the queue pairs of a queue that nobody polls would take quadratic time.
 #[derive(Default)]
 pub(super) struct Census {
-    /// A queue pair's number, a ring's number and a position, in order.
+    /// A key, a ring's number and a position, in order.
     places: Vec<(u32, u32, u64)>,
     /// For each ring, the first position that is not listed.
     ends: Vec<u64>,
 }
 
-/// Strikes the entries of `qpn`, which must add none meanwhile, or only those of its sends.
-pub(super) fn purge(queue: &Growable, census: &mut Option<Box<Census>>, qpn: Qpn, receives: bool) {
+/// Which entries to strike. Their queue pairs must add none meanwhile.
+#[derive(Clone, Copy)]
+pub(super) enum Doomed {
+    /// A queue pair's, or only those of its sends.
+    Qp { qpn: Qpn, receives: bool },
+    /// Those of an XRC queue's receives that the queue pairs of one shard took.
+    Xrc { number: Srqn, shard: Slot },
+}
+
+impl Doomed {
+    /// Queue pairs and XRC queues both have numbers of 24 bits.
+    const XRC: u32 = 1 << 24;
+
+    fn key(self) -> u32 {
+        match self {
+            Self::Qp { qpn, .. } => qpn.get(),
+            Self::Xrc { number, .. } => Self::XRC | number.0,
+        }
+    }
+
+    fn covers(self, owner: Qpn, cell: &[AtomicU64]) -> bool {
+        match self {
+            Self::Qp { qpn, receives } => owner == qpn && (receives || !Packed::is_receive(cell)),
+            Self::Xrc { number, shard } => {
+                owner.slot() == shard && Packed::xrc_queue(cell) == Some(number)
+            }
+        }
+    }
+}
+
+pub(super) fn purge(queue: &Growable, census: &mut Option<Box<Census>>, doomed: Doomed) {
     let strike = |cell: &[AtomicU64]| {
-        if Packed::owner(cell) == Some(qpn) && (receives || !Packed::is_receive(cell)) {
-            queue.excuse(|| Packed::strike(cell, qpn));
+        if let Some(owner) = Packed::owner(cell).filter(|&owner| doomed.covers(owner, cell)) {
+            queue.excuse(|| Packed::strike(cell, owner));
         }
     };
     let none = Census::default();
     let Census { places, ends } = census.as_deref().unwrap_or(&none);
-    let listed = &places[places.partition_point(|place| place.0 < qpn.get())..];
-    for &(_, ring, position) in listed.iter().take_while(|place| place.0 == qpn.get()) {
+    let listed = &places[places.partition_point(|place| place.0 < doomed.key())..];
+    for &(_, ring, position) in listed.iter().take_while(|place| place.0 == doomed.key()) {
         let cell = queue.rings().nth(ring as usize).and_then(|ring| ring.waiting(position));
         cell.inspect(|cell| strike(cell.list));
     }
@@ -64,9 +93,10 @@ impl Census {
         for (number, ring) in queue.rings().enumerate() {
             let mut end = 0;
             for (position, cell) in ring.entries(0) {
-                census.places.try_reserve(1).ok()?;
-                let place = |owner: Qpn| (owner.get(), number as u32, position);
-                census.places.extend(Packed::owner(cell.list).map(place));
+                census.places.try_reserve(2).ok()?;
+                let xrc = Packed::xrc_queue(cell.list).map(|number| Doomed::XRC | number.0);
+                let keys = Packed::owner(cell.list).map(Qpn::get).into_iter().chain(xrc);
+                census.places.extend(keys.map(|key| (key, number as u32, position)));
                 end = position + 1;
             }
             census.ends.push(end);
@@ -83,7 +113,23 @@ mod tests {
 
     use crate::completion::{Completion, CompletionKind, Status};
     use crate::queue::CompletionQueue;
-    use crate::{Qpn, Time};
+    use crate::{Qpn, Slot, Srqn, Time};
+
+    #[test]
+    fn an_xrc_queue_takes_along_only_its_own_receives_on_the_shard_that_is_held() {
+        let cq = CompletionQueue::new(6000, Arc::new(|_| ())).unwrap();
+        for id in 0..6000 {
+            let qpn = Qpn::from_parts(Slot(1 + id as u16 % 2), 7);
+            let done = Completion::new(id, Status::Success, CompletionKind::Receive, qpn, Time(0));
+            cq.push_from([None, Some(Srqn(8)), Some(Srqn(9))][id as usize % 3], done, false)
+                .unwrap();
+        }
+        // The first purge takes a census, and the second uses it.
+        cq.purge_xrc(Srqn(8), Slot(1));
+        cq.purge_xrc(Srqn(9), Slot(2));
+        let left = std::iter::from_fn(|| cq.poll().unwrap()).map(|done| done.id);
+        assert!(left.eq((0..6000).filter(|id| id % 6 < 4)));
+    }
 
     #[test]
     fn a_queue_that_is_purged_at_random_keeps_the_rest_in_order_and_its_exact_capacity() {

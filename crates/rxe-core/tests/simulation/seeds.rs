@@ -55,7 +55,7 @@ fn play_all(scenario: impl Fn(u64) -> Scenario, troubles: &[Counter]) {
 fn any_seed_agrees_with_the_model() {
     use Counter::*;
     let troubles = [Probes, Timeouts, ImpliedNaks, Duplicates, RnrNaksSent, AccessErrors, BadIcrc];
-    play_all(Scenario::from_seed, &troubles);
+    play_all(Scenario::from_seed, &[&troubles[..], &[ResponsesDeferred]].concat());
 }
 
 #[test]

@@ -13,6 +13,7 @@ use rxe_core::{Gid, memory};
 
 use super::listeners::{AsyncEvent, Listeners};
 use super::listing::Listing;
+use super::outlets::Outlets;
 use crate::device::Device;
 use crate::{Engine, Error, EventQueue, Permit, disturbance};
 
@@ -114,6 +115,7 @@ impl Context {
             id: memory::Pd(NEXT.fetch_add(1, Relaxed)),
             _permit: self.device.quotas.domains.take("domains")?,
             listing: Listing::blank(&self.device),
+            outlets: Outlets::default(),
         }))
     }
 
@@ -137,6 +139,8 @@ pub(super) struct Domain {
     pub(super) id: memory::Pd,
     _permit: Permit,
     pub(super) listing: Listing,
+    /// For an XRC domain. Those of accounted queues are left out.
+    pub(super) outlets: Outlets,
 }
 
 /// A protection domain.

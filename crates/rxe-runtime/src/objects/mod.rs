@@ -9,6 +9,7 @@ mod device_memory;
 mod listeners;
 mod listing;
 mod memory;
+mod outlets;
 mod posting;
 mod qp;
 mod quota;

@@ -305,6 +305,9 @@ impl Qp {
         let (cqs, srq) = &self.queues;
         let receives = !srq.as_ref().is_some_and(|srq| srq.is_accounted());
         cqs.iter().for_each(|cq| cq.queue.purge(self.qpn(), receives));
+        if self.kind() == QpKind::XrcReceive {
+            self.domain.outlets.purge(self.qpn());
+        }
     }
 
     fn leave(&self, group: Gid) {

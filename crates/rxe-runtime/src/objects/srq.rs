@@ -104,11 +104,11 @@ impl Pd {
                 queue: Arc::clone(&queue),
                 cq: Arc::clone(&cq.queue),
             };
-            Ok::<_, Error>((
-                context.device.add_xrc_queue(target)?,
-                Arc::clone(domain),
-                Arc::clone(cq),
-            ))
+            let number = context.device.add_xrc_queue(target)?;
+            if !spec.accounted {
+                domain.outlets.add(&cq.queue);
+            }
+            Ok::<_, Error>((number, Arc::clone(domain), Arc::clone(cq)))
         });
         let xrc_cq = spec.xrc.map(|(_, cq)| cq.0.listing.number);
         Ok(Srq(Arc::new(SrqInner {
@@ -184,8 +184,12 @@ impl Srq {
 
 impl Drop for SrqInner {
     fn drop(&mut self) {
-        if let Some((number, ..)) = self.xrc {
-            self.pd.context.device.remove_xrc_queue(number);
+        if let Some((number, domain, cq)) = &self.xrc {
+            let purge = !self.is_accounted() && self.pd.context.check_process().is_ok();
+            self.pd.context.device.remove_xrc_queue(*number, purge);
+            if purge {
+                domain.outlets.remove(&cq.queue);
+            }
         }
         self.pd.context.forget(self.clerk.token);
     }
