@@ -64,6 +64,14 @@ def test_a_set_up_script_adds_rxe0_uses_it_and_deletes_it(pair):
     assert shown.split() == ["eth0", "PORT_ACTIVE", "loop"]
 
 
+def test_a_name_can_ask_for_the_lowest_free_number(pair):
+    script = """
+        rdma link add 'rxe%d' type rxe netdev eth0; rdma link add 'rxe%d' type rxe netdev lo
+        cat /sys/class/infiniband/rxe0/parent /sys/class/infiniband/rxe1/parent
+    """
+    assert pair[0].run(*rxe_run("sh", "-ec", script)).stdout.split() == ["eth0", "lo"]
+
+
 def test_the_loopback_device_does_not_give_way_while_it_is_open(pair):
     host = pair[0]
     host.start(*rxe_run(holder(), 0)).wait_for_output("made")
@@ -149,5 +157,6 @@ def test_statistics_are_the_daemons_counters_by_kernel_rxes_names(host):
     [shown] = rows(host, "statistic")
     assert (shown["sent_pkts"], shown["bytes_sent"]) == (40, counters(host)["bytes_sent"])
     assert re.match(r"link rxe0/1 sent_pkts 40 rcvd_pkts 40 ", rdma(host, "statistic show"))
+    assert (shown["rdma_sends"], shown["rdma_recvs"], shown["ack_deferred"]) == (40, 40, 0)
     assert "qp auto off" in rdma(host, "statistic qp mode")
     assert [rdma(host, f"statistic {words}") for words in ("qp", "mr", "mode")] == [""] * 3

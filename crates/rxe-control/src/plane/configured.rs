@@ -3,7 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::{MAX_DEVICES, Plane, is_device_name};
+use super::names::{Awaited, is_device_name};
+use super::{MAX_DEVICES, Plane};
 use crate::{Escaped, Refusal};
 
 /// A device as a flag or a setting asks for it: `[NAME=]IF`.
@@ -13,13 +14,6 @@ pub struct DeviceSettings {
     pub name: Option<String>,
     /// Its interface.
     pub netdev: String,
-}
-
-/// A device that is to be opened as soon as there is an interface for it. Its name is reserved.
-#[derive(Clone)]
-pub(super) struct Awaited {
-    pub(super) name: String,
-    pub(super) netdev: String,
 }
 
 impl DeviceSettings {
@@ -93,11 +87,5 @@ impl Plane {
         for name in unwanted.map(|(name, _)| name.to_owned()).collect::<Vec<_>>() {
             _ = self.remove_named(&name);
         }
-    }
-
-    /// The name and interface of each device, open or awaited.
-    pub(super) fn known(&self) -> impl Iterator<Item = (&str, &str)> {
-        let open = self.devices.values().map(|d| (&*d.info.name, &*d.info.netdev));
-        open.chain(self.awaited.iter().map(|awaited| (&*awaited.name, &*awaited.netdev)))
     }
 }

@@ -5,8 +5,8 @@ use std::io;
 use rxe_core::link::ROCE_PORT;
 use rxe_net::interface::Interface;
 
-use super::configured::Awaited;
 use super::device::Device;
+use super::names::Awaited;
 use super::{MAX_DEVICES, Plane};
 use crate::{DeviceId, DeviceInfo, Escaped, Mode, Notice, Refusal};
 
@@ -61,7 +61,7 @@ impl Plane {
     }
 
     pub(super) fn remove_named(&mut self, name: &str) -> Result<(), Refusal> {
-        if self.known().all(|(known, _)| known != name) {
+        if !self.knows(name) {
             return Err(Refusal::UnknownDevice);
         }
         self.awaited.retain(|awaited| awaited.name != name);
@@ -130,26 +130,6 @@ impl Plane {
     fn device_on(&self, interface: &Interface) -> Option<&DeviceInfo> {
         self.devices.values().map(|device| &device.info).find(|d| d.ifindex == interface.index)
     }
-
-    pub(super) fn choose_name(&self, wanted: Option<&str>) -> Result<String, Refusal> {
-        let taken = |name: &str| self.devices.values().any(|device| device.info.name == name);
-        match wanted {
-            Some(name) if !is_device_name(name) => Err(Refusal::BadName),
-            Some(name) if taken(name) => Err(Refusal::NameTaken(name.into())),
-            Some(name) => Ok(name.into()),
-            None => (0..)
-                .map(|n| format!("rxe{n}"))
-                .find(|name| self.known().all(|(known, _)| known != name))
-                .ok_or(Refusal::BadName),
-        }
-    }
-}
-
-/// Whether `name` fits `IBV_SYSFS_NAME_MAX`, and is safe as a file name and a metric's label.
-pub fn is_device_name(name: &str) -> bool {
-    name.len() < 64
-        && name.starts_with(|c: char| c.is_ascii_alphabetic())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
 }
 
 /// The interface with this name, or else the loopback interface.

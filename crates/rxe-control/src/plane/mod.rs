@@ -17,6 +17,7 @@ mod embedded;
 mod holdings;
 mod limits;
 mod listener;
+mod names;
 mod pairs;
 mod private;
 mod report;
@@ -39,8 +40,8 @@ use rxe_core::Time;
 
 pub(crate) use self::clients::ClientId;
 use self::clients::Clients;
-use self::configured::Awaited;
 use self::device::Device;
+use self::names::Awaited;
 use self::pairs::Pairs;
 use self::throttle::Throttle;
 use crate::cm::Host;
@@ -49,8 +50,8 @@ use crate::status::Status;
 use crate::{DeviceId, Escaped, Mark, Mode, Refusal, Ticket};
 
 pub use configured::DeviceSettings;
-pub use devices::is_device_name;
 pub use limits::is_cramped;
+pub use names::is_device_name;
 pub use private::{serve_private, start_private};
 pub use service::{Handle, Service, Settings};
 
