@@ -10,7 +10,7 @@ use crate::explain::explain;
 
 /// Programs read hundreds of files in a row, so the view counts as fresh for this long.
 const LIFESPAN: Duration = Duration::from_millis(10);
-/// A daemon that took this long is stopped or swamped, and is left alone for as long again.
+/// A daemon that took this long is frozen or swamped, and is left alone for as long again.
 const SLOW: Duration = Duration::from_secs(1);
 
 /// The root, and until when it is fresh. Nobody waits for this lock, so `fork` cannot strand it.

@@ -35,6 +35,8 @@ pub enum Error {
     Gone,
     #[error("the rxe daemon does not answer: see whether it is stopped, and restart it")]
     Unresponsive,
+    #[error("the rxe daemon is stopped: let it go on with `kill -CONT {pid}`")]
+    Stopped { pid: u32 },
     #[error("RDMA objects cannot be used across fork: open the device again in the child")]
     Forked,
     #[error("UDP port {port} on {} is held by {holders}", Escaped(.netdev))]
@@ -53,7 +55,7 @@ impl Error {
             Self::AlreadyRunning(_) | Self::PortTaken { .. } => libc::EADDRINUSE,
             Self::Untrusted { .. } => libc::EACCES,
             Self::Version { .. } | Self::Protocol => libc::EPROTO,
-            Self::Unresponsive => libc::ETIMEDOUT,
+            Self::Unresponsive | Self::Stopped { .. } => libc::ETIMEDOUT,
             Self::Forked => libc::EIO,
             Self::Refused(refusal) => refusal.errno(),
             Self::Io { source, .. } => source.raw_os_error().unwrap_or(libc::EIO),

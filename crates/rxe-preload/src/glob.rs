@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, c_char, c_int};
 
+use crate::detour::Detour;
 use crate::{Pointer, old_glob, redirect};
 
 type Glob = unsafe extern "C-unwind" fn(*const c_char, c_int, Pointer, *mut Found) -> c_int;
@@ -52,10 +53,10 @@ unsafe fn search(
     let is_ours =
         |name: &[u8]| matches!(name, b"infiniband" | b"infiniband_verbs" | b"infiniband*");
     // SAFETY: a pattern is a C string.
-    let Some(ours) = (unsafe { redirect::leading_to(pattern, is_ours) }) else {
+    let Some(ours) = (unsafe { Detour::of(pattern, is_ours) }) else {
         return real(pattern);
     };
-    redirect::in_view(ours, |pattern, root| {
+    redirect::along(&ours, pattern, |pattern, root| {
         let outcome = real(pattern);
         if outcome == 0 {
             // SAFETY: after a success `found` lists C strings, which are the caller's to change.

@@ -23,6 +23,7 @@ macro_rules! real {
     }};
 }
 
+mod detour;
 mod glob;
 mod handlers;
 mod heap;
@@ -67,8 +68,12 @@ unsafe fn from_verbs<F>(name: &CStr) -> Option<F> {
 
 /// The result of calling a function that this C library does not have.
 fn missing<T: Failure>() -> T {
+    fail(libc::ENOSYS)
+}
+
+fn fail<T: Failure>(errno: c_int) -> T {
     // SAFETY: the C library gives each thread a valid `errno` of its own.
-    unsafe { *libc::__errno_location() = libc::ENOSYS };
+    unsafe { *libc::__errno_location() = errno };
     T::FAILURE
 }
 

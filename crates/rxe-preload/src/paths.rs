@@ -5,7 +5,8 @@
 
 use std::ffi::{c_char, c_int, c_uint};
 
-use crate::{Pointer, redirect};
+use crate::Pointer;
+use crate::redirect::{self, flags_write, mode_writes};
 
 /// Defines functions that redirect their `path` and go on to the C library's function.
 ///
@@ -13,10 +14,13 @@ use crate::{Pointer, redirect};
 /// way whether it is named or not, so passing on a mode that may not be there is harmless.
 macro_rules! interpose {
     ($($($name:ident)|+: $signature:tt -> $result:ty;)*) => {
-        $($(interpose!(@one $name $signature $result);)+)*
+        interpose!($($($name)|+: $signature -> $result, writes if false;)*);
+    };
+    ($($($name:ident)|+: $signature:tt -> $result:ty, writes if $writes:expr;)*) => {
+        $($(interpose!(@one $name $signature $result, $writes);)+)*
     };
     (@one $name:ident ($([$before:ident: $before_type:ty])? path $(, $after:ident: $after_type:ty)*)
-        $result:ty) => {
+        $result:ty, $writes:expr) => {
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name(
             $($before: $before_type,)? path: *const c_char $(, $after: $after_type)*
@@ -26,17 +30,24 @@ macro_rules! interpose {
             ) -> $result;
             let real = real!($name: Real);
             // SAFETY: the arguments are the caller's own, but for `path`, which is a C string too.
-            unsafe { redirect::with(path, |path| real($($before,)? path $(, $after)*)) }
+            unsafe { redirect::with(path, || $writes, |path| real($($before,)? path $(, $after)*)) }
         }
     };
 }
 
 interpose! {
-    open | open64: (path, flags: c_int, mode: c_uint) -> c_int;
-    __open_2 | __open64_2 | access | euidaccess | eaccess: (path, flags: c_int) -> c_int;
-    openat | openat64 | faccessat: ([dir: c_int] path, flags: c_int, mode: c_uint) -> c_int;
-    __openat_2 | __openat64_2: ([dir: c_int] path, flags: c_int) -> c_int;
-    fopen | fopen64: (path, mode: Pointer) -> Pointer;
+    open | open64: (path, flags: c_int, mode: c_uint) -> c_int, writes if flags_write(flags);
+    __open_2 | __open64_2: (path, flags: c_int) -> c_int, writes if flags_write(flags);
+    openat | openat64: ([dir: c_int] path, flags: c_int, mode: c_uint) -> c_int,
+        writes if flags_write(flags);
+    __openat_2 | __openat64_2: ([dir: c_int] path, flags: c_int) -> c_int,
+        writes if flags_write(flags);
+    fopen | fopen64: (path, mode: *const c_char) -> Pointer, writes if mode_writes(mode);
+}
+
+interpose! {
+    access | euidaccess | eaccess: (path, mode: c_int) -> c_int;
+    faccessat: ([dir: c_int] path, mode: c_int, flags: c_int) -> c_int;
     opendir | canonicalize_file_name: (path) -> Pointer;
     scandir | scandir64: (path, list: Pointer, filter: Pointer, order: Pointer) -> c_int;
     scandirat | scandirat64: ([dir: c_int] path, list: Pointer, filter: Pointer, order: Pointer)

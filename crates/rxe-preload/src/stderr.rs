@@ -39,7 +39,8 @@ macro_rules! freopen {
             let Some(real) = real::$name() else { return missing() };
             // SAFETY: the arguments are the caller's own, and the result is null or an open stream.
             unsafe {
-                let stream = redirect::with(path, |path| real(path, mode, stream));
+                let writes = || redirect::mode_writes(mode);
+                let stream = redirect::with(path, writes, |path| real(path, mode, stream));
                 if !stream.is_null() {
                     report(libc::fileno(stream.cast()));
                 }

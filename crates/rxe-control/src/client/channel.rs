@@ -18,7 +18,7 @@ use crate::protocol::{
 use crate::{Error, Notice, Refusal, sys};
 
 /// How long a daemon may take over anything before it counts as unresponsive.
-pub(super) const PATIENCE: Duration = Duration::from_secs(20);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(20);
 
 type Answer = (Result<Reply, Refusal>, Vec<OwnedFd>);
 

@@ -1,9 +1,10 @@
 //! An application's connection to the control plane.
 
-mod channel;
+pub(crate) mod channel;
 pub(crate) mod connect;
 mod program;
 mod sharing;
+mod silence;
 mod visit;
 
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};

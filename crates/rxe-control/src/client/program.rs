@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use super::Client;
+use super::channel::PATIENCE;
 use super::connect::Admitted;
 use crate::{Address, DeviceInfo, Error, Escaped, Notice, Refusal};
 
@@ -45,8 +46,10 @@ impl Client {
         let (address, start) =
             (Address::from_env().unwrap_or_else(Address::service), Instant::now());
         let client = loop {
-            match Admitted::at(&address) {
-                Err(Error::NoDaemon(_)) if start.elapsed() < limit => thread::sleep(PAUSE),
+            match Admitted::at(&address, PATIENCE) {
+                Err(Error::NoDaemon(_) | Error::Stopped { .. }) if start.elapsed() < limit => {
+                    thread::sleep(PAUSE)
+                }
                 Err(Error::NoDaemon(address)) => return Err(Error::Late { address, limit }),
                 outcome => break outcome?.start(on_notice)?,
             }

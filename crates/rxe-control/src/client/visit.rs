@@ -1,12 +1,18 @@
 //! A connection for a question or two, from a program that may have no other use for RDMA.
 
+use std::time::Duration;
+
 use super::channel::PATIENCE;
 use super::connect::Admitted;
+use super::silence::await_word;
 use crate::error::when_port_is_free;
 use crate::inventory::Holdings;
 use crate::protocol::{INVENTORY_REVISION, Message, REVISION_TAG, Reply, Request};
 use crate::status::DeviceStatus;
 use crate::{Address, DeviceId, Error};
+
+/// How long to wait to be admitted. Somebody is likely to be waiting at a terminal.
+const DOORSTEP: Duration = Duration::from_secs(5);
 
 /// Unlike a [`Client`](super::Client) it starts no thread, and ignores notices.
 pub struct Visit {
@@ -17,23 +23,24 @@ pub struct Visit {
 impl Visit {
     /// Connects to the daemon that a client would find.
     pub fn begin() -> Result<Self, Error> {
-        Self::at(None)
+        Self::at(None).1
     }
 
-    pub(crate) fn at(address: Option<&Address>) -> Result<Self, Error> {
-        let admitted = address.map_or_else(Admitted::find, Admitted::at)?;
+    /// Also says where the daemon listens, or would.
+    pub(crate) fn at(address: Option<&Address>) -> (Address, Result<Self, Error>) {
+        let (address, admitted) = match address {
+            Some(address) => (address.clone(), Admitted::at(address, DOORSTEP)),
+            None => Admitted::find(DOORSTEP),
+        };
+        (address, admitted.and_then(Self::new))
+    }
+
+    fn new(admitted: Admitted) -> Result<Self, Error> {
         let mut visit = Self { admitted, revision: 0 };
-        let patient = visit.admitted.channel.socket.set_read_timeout(Some(PATIENCE));
-        patient.map_err(Error::io("set up the control socket"))?;
         if let Reply::Revision(revision) = visit.call_as(REVISION_TAG, Request::Devices)? {
             visit.revision = revision;
         }
         Ok(visit)
-    }
-
-    /// Where the daemon listens.
-    pub fn address(&self) -> Option<&Address> {
-        self.admitted.address.as_ref()
     }
 
     /// The devices with their counters, oldest first.
@@ -70,6 +77,7 @@ impl Visit {
     fn call_as(&self, tag: u64, request: Request) -> Result<Reply, Error> {
         self.admitted.channel.send(Some(tag), request)?;
         loop {
+            await_word(&self.admitted.channel.socket, PATIENCE)?;
             if let (Message::Reply(_, reply), _) = self.admitted.channel.read_frame()? {
                 return Ok(reply?);
             }

@@ -5,6 +5,7 @@ use std::os::unix::net::UnixStream;
 use super::admission::Claim;
 use super::run::{self, Shared};
 use super::{Plane, Settings, connection};
+use crate::client::channel::PATIENCE;
 use crate::client::connect::Admitted;
 use crate::{Client, Error, Mode, Notice};
 
@@ -21,7 +22,7 @@ impl Client {
         let (report, failure) = std::sync::mpsc::channel();
         let plane = rxe_guest::spawn_thread("rxe-plane", move || drop(report.send(serve(theirs))));
         let plane = plane.map_err(&failed)?;
-        let mut client = match Admitted::greet(ours.into(), None) {
+        let mut client = match Admitted::greet(ours.into(), None, PATIENCE) {
             Ok(admitted) => admitted.start(on_notice)?,
             Err(error) => return Err(failure.recv().ok().and_then(Result::err).unwrap_or(error)),
         };

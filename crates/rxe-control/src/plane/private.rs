@@ -53,6 +53,8 @@ pub fn serve_private() -> Result<(), Error> {
     let detached = nix::unistd::daemon(false, false)
         .and_then(|()| SigSet::from(Signal::SIGHUP).thread_set_mask());
     detached.map_err(Error::io("detach"))?;
+    // Clients learn the daemon's process ID from the socket, which has that of the last to listen.
+    socket2::SockRef::from(&listener).listen(libc::SOMAXCONN).map_err(&failed)?;
     limits::shed();
     limits::prepare();
     run::runtime()?.block_on(async {

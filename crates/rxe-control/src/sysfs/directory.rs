@@ -1,8 +1,8 @@
 //! Writes a view, which other processes may be reading or about to write.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, ErrorKind, Read};
-use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt, symlink};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
@@ -51,7 +51,9 @@ impl Directory {
             None => return Ok(true),
         };
         let encoded = postcard::to_stdvec(&tree).map_err(io::Error::other)?;
-        if encoded == written {
+        let mut old = postcard::from_bytes(&written).ok();
+        old.iter_mut().for_each(|old| self.note_damage(old));
+        if old.as_ref() == Some(&tree) {
             return record.set_modified(SystemTime::now()).map(|()| true);
         }
         // A write past the limit would be fatal to the program that we are a guest in.
@@ -59,7 +61,6 @@ impl Directory {
             return Err(Errno::EFBIG.into());
         }
         record.set_len(0)?;
-        let old = postcard::from_bytes(&written).ok();
         if old.is_none_or(|old| self.change(&old, &tree).is_err()) {
             TOP.iter().for_each(|top| _ = fs::remove_dir_all(self.root.join(top)));
             self.change(&Tree::default(), &tree)?;
@@ -87,6 +88,19 @@ impl Directory {
         }
     }
 
+    /// Leaves in `tree` only what is still so. No mode keeps root from changing the files.
+    fn note_damage(&self, Tree(tree): &mut Tree) {
+        tree.retain(|name, entry| {
+            let Ok(found) = self.root.join(name).symlink_metadata() else { return false };
+            if let Entry::File(text) = entry
+                && (found.mtime_nsec() != 0 || found.len() != text.len() as u64)
+            {
+                text.clear();
+            }
+            true
+        });
+    }
+
     fn change(&self, Tree(old): &Tree, Tree(new): &Tree) -> io::Result<()> {
         for (name, entry) in old.iter().rev().filter(|(name, _)| !new.contains_key(*name)) {
             let remove = if *entry == Entry::Directory { fs::remove_dir } else { fs::remove_file };
@@ -101,14 +115,22 @@ impl Directory {
                 Entry::Directory => make_directory(&path)?,
                 Entry::Link(target) => symlink(target, path)?,
                 Entry::File(text) => {
-                    fs::write(&draft, text)?;
-                    fs::set_permissions(&draft, Permissions::from_mode(0o444))?;
+                    write_stamped(&draft, text)?;
                     fs::rename(&draft, path)?;
                 }
             }
         }
         Ok(())
     }
+}
+
+/// The file's time is a whole second, which a later write gives away without its being read.
+fn write_stamped(path: &Path, text: &str) -> io::Result<()> {
+    let second = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+    let mut file = File::create(path)?;
+    file.write_all(text.as_bytes())?;
+    file.set_modified(SystemTime::UNIX_EPOCH + Duration::from_secs(second))?;
+    file.set_permissions(Permissions::from_mode(0o444))
 }
 
 /// Readable by all, whatever the umask.

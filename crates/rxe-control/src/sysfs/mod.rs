@@ -31,12 +31,13 @@ pub const UNWRITTEN: &str = "/nonexistent/live-view";
 const TURN: Duration = Duration::from_secs(2);
 
 /// Brings this user's view of a daemon up to date, and returns its root. With no `daemon`, that is
-/// the one which a client would find.
+/// the one which a client would find. While the daemon does not answer, the view stays as it is.
 pub fn refresh(daemon: Option<&Address>) -> io::Result<PathBuf> {
-    let visit = || Visit::at(daemon);
-    let first = visit();
-    let address = first.as_ref().ok().and_then(Visit::address).cloned();
-    let address = address.or_else(Address::from_env).unwrap_or_else(Address::service);
+    let (address, first) = Visit::at(daemon);
+    let visit = || Visit::at(daemon).1;
+    // A daemon that was stopped while it was writing would keep its turn.
+    let is_silent = matches!(first, Err(Error::Stopped { .. } | Error::Unresponsive));
+    let turn = if is_silent { Duration::ZERO } else { TURN };
     let mut first = Some(first).filter(|first| !matches!(first, Err(Error::NoDaemon(_))));
     // A daemon that has started since may have written the view, so its absence is checked again.
     let devices = || match first.take().unwrap_or_else(visit).and_then(|v| v.devices()) {
@@ -45,5 +46,5 @@ pub fn refresh(daemon: Option<&Address>) -> io::Result<PathBuf> {
         Err(Error::Refused(Refusal::NotAdmitted { .. })) => Some(Vec::new()),
         Err(_) => None,
     };
-    Ok(update_usual(&address, TURN, devices)?.0.root)
+    Ok(update_usual(&address, turn, devices)?.0.root)
 }

@@ -69,7 +69,11 @@ fn a_damaged_view_is_written_afresh() {
     let view = Scratch::new("damaged");
     view.show(having_sent(0));
     fs::remove_dir_all(view.0.root.join(PORT)).unwrap();
-    view.show(having_sent(4));
+    view.show(having_sent(0));
+    assert_eq!(view.port("state").unwrap(), "4: ACTIVE\n");
+    let state = view.0.root.join(PORT).join("state");
+    fs::remove_file(&state).and_then(|()| fs::write(state, "4: BROKEN\n")).unwrap();
+    view.show(having_sent(0));
     assert_eq!(view.port("state").unwrap(), "4: ACTIVE\n");
 }
 
