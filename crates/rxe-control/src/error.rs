@@ -6,7 +6,6 @@ use std::{io, thread};
 use rxe_net::steering::{Holder, port_holders};
 use serde::{Deserialize, Serialize};
 
-use crate::protocol::VERSION;
 use crate::{Address, Escaped};
 
 /// Why the control plane could not be reached, started or used.
@@ -25,10 +24,10 @@ pub enum Error {
     )]
     Untrusted { address: Address, uid: u32 },
     #[error(
-        "the daemon speaks control protocol version {daemon} and this program version {VERSION}: \
+        "the daemon speaks control protocol version {daemon} and this program version {ours}: \
          use the same release of rxe for both, and restart the daemon"
     )]
-    Version { daemon: u32 },
+    Version { daemon: u32, ours: u32 },
     #[error("the control socket does not speak rxe's protocol: check RXE_SOCKET")]
     Protocol,
     #[error("the rxe daemon has gone: start it again, then restart this program")]

@@ -213,7 +213,7 @@ pub fn check_greeting(bytes: [u8; 8]) -> Result<(), Error> {
     match u32::from_le_bytes(version) {
         _ if [a, b, c, d] != MAGIC => Err(Error::Protocol),
         VERSION => Ok(()),
-        daemon => Err(Error::Version { daemon }),
+        daemon => Err(Error::Version { daemon, ours: VERSION }),
     }
 }
 

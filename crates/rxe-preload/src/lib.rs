@@ -32,10 +32,10 @@ mod loading;
 mod mappings;
 mod netlink;
 mod observer;
-mod old_glob;
 mod paths;
 mod redirect;
 mod sanitizers;
+mod sharing;
 mod stderr;
 mod waits;
 

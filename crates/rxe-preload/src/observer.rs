@@ -22,13 +22,7 @@ pub struct Observer {
 
 static OBSERVER: AtomicPtr<Observer> = AtomicPtr::new(ptr::null_mut());
 
-/// The verbs library calls this, and is never unloaded. The name changes with [`Observer`].
-#[unsafe(no_mangle)]
-extern "C" fn rxe_share_process_1(observer: &'static Observer) {
-    crate::heap::prepare();
-    crate::handlers::prepare();
-    crate::stderr::prepare();
-    crate::waits::prepare();
+pub fn install(observer: &'static Observer) {
     OBSERVER.store(ptr::from_ref(observer).cast_mut(), Relaxed);
 }
 

@@ -57,7 +57,7 @@ pub fn chosen_root<'a>() -> Option<&'a [u8]> {
     }
 }
 
-/// Calls `real` with where the detour of `path` ends, and with the root that has been put before it.
+/// Calls `real` with where the detour of `path` ends, and with the root that was put before it.
 ///
 /// Not inlined, so that other paths do not pay for the buffer on the stack.
 #[inline(never)]

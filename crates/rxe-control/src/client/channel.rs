@@ -11,7 +11,7 @@ use bytes::BytesMut;
 use serde::de::DeserializeOwned;
 use socket2::Socket;
 
-use super::sharing::Audience;
+use super::audience::Audience;
 use crate::protocol::{
     self, Call, MAX_CALL_LEN, MAX_MESSAGE_LEN, Message, REVISION_TAG, Reply, Request,
 };

@@ -1,5 +1,6 @@
 //! An application's connection to the control plane.
 
+mod audience;
 pub(crate) mod channel;
 pub(crate) mod connect;
 mod program;

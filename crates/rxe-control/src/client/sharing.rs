@@ -1,9 +1,7 @@
 //! A shard's dealings with the daemon over shared memory.
 
-use std::collections::HashMap;
-use std::fmt;
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use rxe_core::Slot;
 use rxe_core::link::Ends;
@@ -14,8 +12,6 @@ use super::channel::Channel;
 use crate::protocol::Request;
 use crate::{DeviceId, Error, LocalNews};
 
-type Hearer = Arc<dyn Fn(LocalNews, Vec<OwnedFd>) + Send + Sync>;
-
 /// One shard's line to a daemon that deals in shared memory.
 #[derive(Clone, Debug)]
 pub struct Introductions {
@@ -23,10 +19,6 @@ pub struct Introductions {
     device: DeviceId,
     slot: Slot,
 }
-
-/// Who hears the news for each shard.
-#[derive(Default)]
-pub(super) struct Audience(Mutex<HashMap<(DeviceId, Slot), Hearer>>);
 
 impl Client {
     /// What a shard needs to share memory, unless the daemon is too old for that.
@@ -43,7 +35,7 @@ impl Introductions {
         hear: impl Fn(LocalNews, Vec<OwnedFd>) + Send + Sync + 'static,
     ) -> Result<(), Error> {
         let Self { ref channel, device, slot } = *self;
-        channel.audience.hearers().insert((device, slot), Arc::new(hear));
+        channel.audience.add((device, slot), Arc::new(hear));
         channel.call(Request::Share { device, slot }).map(drop)
     }
 }
@@ -56,32 +48,5 @@ impl Broker for Introductions {
     /// If the daemon is not told, the other shard still finds the bell closed when it next sleeps.
     fn part(&self, ends: Ends) {
         self.channel.try_tell(Request::Part { device: self.device, slot: self.slot, ends });
-    }
-}
-
-impl Audience {
-    /// News for a shard that has closed is dropped: the daemon is about to learn of that.
-    pub(super) fn deliver(
-        &self,
-        shard: (DeviceId, Slot),
-        news: LocalNews,
-        descriptors: Vec<OwnedFd>,
-    ) {
-        let hear = self.hearers().get(&shard).cloned();
-        hear.inspect(|hear| hear(news, descriptors));
-    }
-
-    pub(super) fn remove(&self, shard: (DeviceId, Slot)) {
-        self.hearers().remove(&shard);
-    }
-
-    fn hearers(&self) -> MutexGuard<'_, HashMap<(DeviceId, Slot), Hearer>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-impl fmt::Debug for Audience {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Audience").finish_non_exhaustive()
     }
 }

@@ -4,6 +4,7 @@
 //! [private daemon](start_private) and [embedded](crate::Client::embedded).
 //! `Plane` holds all the state, and its methods never wait; `run` and `connection` do the waiting.
 
+mod accepting;
 mod admission;
 mod clients;
 mod cm;
@@ -38,13 +39,12 @@ use std::time::{Duration, Instant};
 
 use rxe_core::Time;
 
-pub(crate) use self::clients::ClientId;
-use self::clients::Clients;
+use self::clients::{ClientId, Clients};
+use self::cm::Host;
 use self::device::Device;
 use self::names::Awaited;
 use self::pairs::Pairs;
 use self::throttle::Throttle;
-use crate::cm::Host;
 use crate::protocol::{Call, Message, REVISION, REVISION_TAG, Reply, Request};
 use crate::status::Status;
 use crate::{DeviceId, Escaped, Mark, Mode, Refusal, Ticket};

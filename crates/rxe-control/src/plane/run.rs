@@ -6,7 +6,6 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net;
 use std::pin::pin;
 use std::rc::Rc;
-use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use rxe_net::interface::Watcher;
@@ -16,9 +15,8 @@ use tokio::sync::Notify;
 use tokio::task::{self, LocalSet};
 use tokio::time::{sleep, sleep_until, timeout};
 
-use super::admission::Claim;
-use super::{Plane, connection};
-use crate::{Error, Refusal, sys};
+use super::Plane;
+use crate::{Error, sys};
 
 /// The pause after a failure that is likely to repeat, such as running out of descriptors.
 pub(super) const BACK_OFF: Duration = Duration::from_millis(100);
@@ -120,36 +118,6 @@ impl Shared {
                 sleep(BACK_OFF).await;
             }
             self.changed();
-        }
-    }
-
-    /// Accepts clients for ever.
-    pub(super) async fn accept(self: &Rc<Self>, listener: &UnixListener) {
-        // Closing this makes room to tell a client that there are no descriptors left for it.
-        let mut spare = None;
-        loop {
-            spare = spare.or_else(|| listener.as_fd().try_clone_to_owned().ok());
-            let error = match listener.accept().await {
-                Ok((stream, _)) => {
-                    task::spawn_local(connection::serve(self.clone(), stream, Claim::Credentials));
-                    continue;
-                }
-                Err(error) => error,
-            };
-            spare = None;
-            match poll_fn(|cx| Poll::Ready(listener.poll_accept(cx))).await {
-                Poll::Ready(Ok((stream, _))) => {
-                    connection::refuse(self, &stream, Refusal::system("take a client")(error));
-                }
-                Poll::Ready(Err(_)) => {
-                    if self.plane().log.allow() {
-                        tracing::warn!("cannot accept a client: {error}");
-                        self.changed();
-                    }
-                    sleep(BACK_OFF).await;
-                }
-                Poll::Pending => {}
-            }
         }
     }
 }

@@ -13,9 +13,9 @@ use rxe_net::NextHop;
 
 use super::resolve::{self, Resolution};
 use super::searches::Searches;
-use super::{Action, MAX_IDS, Refusal, Reply, Request};
+use crate::cm::{Action, MAX_IDS, Refusal, Reply, Request};
 use crate::inventory::{IdRecord, Stage};
-use crate::plane::ClientId;
+use crate::plane::clients::ClientId;
 use crate::{DeviceId, DeviceInfo, Notice};
 
 #[derive(Debug)]

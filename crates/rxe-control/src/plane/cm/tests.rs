@@ -1,12 +1,13 @@
 use std::net::{IpAddr, SocketAddr};
 
 use rxe_core::Time;
-use rxe_core::cm::{Event, PortSpace, Transport};
+use rxe_core::cm::{self, Binding, Event, Id, Offer, PortSpace, RejectReason, Transport};
 
+use super::host::Host;
 use super::resolve::resolve;
-use super::*;
-use crate::DeviceInfo;
-use crate::plane::ClientId;
+use crate::cm::{Action, Refusal, Reply, Request};
+use crate::plane::clients::ClientId;
+use crate::{DeviceId, DeviceInfo};
 
 const NOW: Time = Time(0);
 const ALICE: ClientId = ClientId(1);

@@ -7,8 +7,8 @@ use std::ffi::c_int;
 use std::mem::MaybeUninit;
 use std::{ptr, slice};
 
+use super::found::Found;
 use crate::Pointer;
-use crate::glob::Found;
 
 const GLOB_ALTDIRFUNC: c_int = 1 << 9;
 const RTLD_DL_LINKMAP: c_int = 2;

@@ -1,25 +1,15 @@
 //! `glob`, which reads directories by calls within the C library that cannot be stood in for.
 
+mod found;
+mod old;
+
 use std::ffi::{CStr, c_char, c_int};
 
+use self::found::Found;
 use crate::detour::Detour;
-use crate::{Pointer, old_glob, redirect};
+use crate::{Pointer, redirect};
 
 type Glob = unsafe extern "C-unwind" fn(*const c_char, c_int, Pointer, *mut Found) -> c_int;
-
-/// Every form of `glob_t`.
-#[repr(C)]
-pub struct Found {
-    count: usize,
-    paths: *mut *mut c_char,
-    skipped: usize,
-    flags: c_int,
-    closedir: Pointer,
-    pub readdir: Pointer,
-    opendir: Pointer,
-    pub lstat: Pointer,
-    pub stat: Pointer,
-}
 
 macro_rules! interpose {
     ($($name:ident)*) => {$(
@@ -33,7 +23,7 @@ macro_rules! interpose {
             let real = real!($name: Glob);
             // SAFETY: the arguments are the caller's own, but for the pattern.
             unsafe {
-                old_glob::accommodate(flags, found);
+                old::accommodate(flags, found);
                 search(pattern, found, |pattern| real(pattern, flags, on_error, found))
             }
         }

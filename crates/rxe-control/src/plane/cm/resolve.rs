@@ -7,8 +7,8 @@ use rxe_core::cm::{Device, Path};
 use rxe_core::link::{ROCE_PORT, Route};
 use rxe_net::interface;
 
-use super::Refusal;
 use crate::DeviceInfo;
+use crate::cm::Refusal;
 
 /// How to reach a peer.
 pub(super) struct Resolution {

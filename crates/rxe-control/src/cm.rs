@@ -1,13 +1,4 @@
-//! The connection manager, as the control plane hosts it for all of its clients.
-
-#[cfg(feature = "plane")]
-mod host;
-#[cfg(feature = "plane")]
-mod resolve;
-#[cfg(feature = "plane")]
-mod searches;
-#[cfg(all(test, feature = "plane"))]
-mod tests;
+//! What clients ask of the connection manager, which the control plane hosts for them all.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -15,8 +6,6 @@ use std::net::{IpAddr, SocketAddr};
 use rxe_core::cm::{self, Binding, Id, Offer, Path, RejectReason};
 use serde::{Deserialize, Serialize};
 
-#[cfg(feature = "plane")]
-pub(crate) use self::{host::Host, resolve::scoped};
 use crate::{DeviceId, Escaped};
 
 /// The most IDs that one client holds, counting requests that it has not answered.

@@ -1,5 +1,11 @@
 //! Joins the connection manager to clients and to QP 1 of each device.
 
+mod host;
+mod resolve;
+mod searches;
+#[cfg(test)]
+mod tests;
+
 use std::task::{Context, Poll};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -10,10 +16,12 @@ use rxe_core::link::{Flow, Link, Route, SendError};
 use rxe_core::wire::{DEFAULT_PKEY, Deth, Headers, Opcode, Operation, Packet, Service};
 use rxe_core::{Psn, Qpn, Slot, Time};
 
+pub(super) use self::host::Host;
+use self::resolve::scoped;
 use super::clients::{ClientId, Clients};
 use super::control_socket::ControlSocket;
 use super::{Device, Plane};
-use crate::cm::{Action, Host, Reply, Request, scoped};
+use crate::cm::{Action, Reply, Request};
 use crate::protocol::Message;
 use crate::status::Listener;
 use crate::{DeviceId, Notice, Refusal};
