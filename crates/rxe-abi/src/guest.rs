@@ -13,14 +13,10 @@ use crate::call::{get_errno, set_errno};
 #[global_allocator]
 static ALLOCATOR: WithReserve = WithReserve::new();
 
-/// `rxe-abi-build` asks for these two by name, as nothing else refers to them.
+/// `rxe-abi-build` asks for this by name, as nothing else refers to it.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = ".init_array")]
 static rxe_on_load: extern "C" fn() = on_load;
-
-#[unsafe(no_mangle)]
-#[unsafe(link_section = ".fini_array")]
-static rxe_on_unload: extern "C" fn() = on_unload;
 
 /// Whether the preload library reports the program's calls.
 static OBSERVING: AtomicBool = AtomicBool::new(false);
@@ -54,15 +50,6 @@ extern "C" fn on_load() {
         };
         OBSERVING.store(share.inspect(|share| share(&OBSERVER)).is_some(), Relaxed);
     });
-}
-
-/// Valgrind takes a thread that is still running for a leak, and the program cannot close the
-/// contexts that keep ours going. Elsewhere that is no reason to pull them from under its threads.
-extern "C" fn on_unload() {
-    _ = std::panic::catch_unwind(rxe_check::exit);
-    if sanitizers::is_under_valgrind() {
-        _ = std::panic::catch_unwind(crate::cm::Shared::close_all);
-    }
 }
 
 /// For a process that has begun to use verbs. Others keep their signal handlers to themselves, and

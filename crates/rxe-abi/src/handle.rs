@@ -13,11 +13,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::checking::objects;
 use crate::error::{Error, Result, required};
+use crate::kind::Kind;
 
 /// An object that C code can hold.
 pub trait Object: 'static {
-    /// What error messages call it.
-    const NAME: &str;
+    /// The C structure that the program's pointer is to.
+    type C;
+    const KIND: Kind;
     /// Where in the object the program's pointer points.
     const OFFSET: usize = 0;
 
@@ -27,64 +29,71 @@ pub trait Object: 'static {
     }
 }
 
+/// A C structure that is always part of one of our objects.
+pub trait Part {
+    type Whole: Object<C = Self>;
+}
+
 /// A value for the `handle` field of an object that has no number of its own.
 pub fn fresh_number() -> u32 {
     static NEXT: AtomicU32 = AtomicU32::new(1);
     NEXT.fetch_add(1, Relaxed)
 }
 
-/// A C pointer to a `T`: null, or, by the contract of every entry point, to a live object.
+/// A C pointer to a `C`: null, or, by the contract of every entry point, into a live object.
 #[repr(transparent)]
-pub struct Handle<T>(*const u8, PhantomData<T>);
+pub struct Handle<C>(*const u8, PhantomData<C>);
 
-impl<T: Object> Handle<T> {
+impl<C: Part> Handle<C> {
+    const NAME: &str = C::Whole::KIND.name();
+
     /// Gives the program its reference to a new object.
-    pub fn new(object: T) -> Self {
+    pub fn new<T: Object<C = C>>(object: T) -> Self {
         Self::own(Arc::new(object))
     }
 
     /// Gives the program a reference, which [`Handle::destroy`] or [`Handle::release`] ends.
-    pub fn own(object: Arc<T>) -> Self {
+    pub fn own<T: Object<C = C>>(object: Arc<T>) -> Self {
         let handle = Self(Arc::into_raw(object).cast::<u8>().wrapping_add(T::OFFSET), PhantomData);
-        objects::born::<T>(handle.address());
+        objects::born(T::KIND, handle.address());
         handle
     }
 
     /// A pointer for a field of a C structure. Whoever stores it must keep `object` alive.
-    pub fn to(object: &Arc<T>) -> Self {
+    pub fn to<T: Object<C = C>>(object: &Arc<T>) -> Self {
         Self(Arc::as_ptr(object).cast::<u8>().wrapping_add(T::OFFSET), PhantomData)
     }
 
     /// The object, for the length of a call, unless the pointer is null.
     #[inline]
-    pub fn optional(&self) -> Option<&T> {
+    pub fn optional(&self) -> Option<&C::Whole> {
         // SAFETY: a handle that is not null points into a live object.
         (!self.0.is_null() && !objects::is_dead(self.0.addr())).then(|| unsafe { &*self.object() })
     }
 
     /// The object, for the length of a call.
     #[inline]
-    pub fn get(&self) -> Result<&T> {
+    pub fn get(&self) -> Result<&C::Whole> {
         let why = || if self.is_null() { "is null" } else { "has been destroyed" };
-        self.optional().ok_or_else(|| Error::invalid(format!("the {} {}", T::NAME, why())))
+        self.optional().ok_or_else(|| Error::invalid(format!("the {} {}", Self::NAME, why())))
     }
 
     /// The object, for a call that would name it to the kernel.
-    pub fn named(&self) -> Result<&T> {
-        let changed = || format!("the handle field of the {} has been changed", T::NAME);
+    pub fn named(&self) -> Result<&C::Whole> {
+        let changed = || format!("the handle field of the {} has been changed", Self::NAME);
         Some(self.get()?)
             .filter(|it| it.is_intact())
             .ok_or_else(|| Error::new(libc::ENOENT, changed()))
     }
 
     /// A reference that keeps the object alive, and makes [`Handle::destroy`] refuse.
-    pub fn share(self) -> Result<Arc<T>> {
+    pub fn share(self) -> Result<Arc<C::Whole>> {
         self.named()?;
-        required(self.share_optional(), T::NAME)
+        required(self.share_optional(), Self::NAME)
     }
 
     /// As [`Handle::share`], for an argument that may be null and needs no check.
-    pub fn share_optional(self) -> Option<Arc<T>> {
+    pub fn share_optional(self) -> Option<Arc<C::Whole>> {
         // SAFETY: the object is live and in an `Arc`; the new count pays for the new reference.
         self.optional().map(|_| unsafe {
             Arc::increment_strong_count(self.object());
@@ -93,11 +102,11 @@ impl<T: Object> Handle<T> {
     }
 
     /// Ends the program's reference. The object lives on while others depend on it.
-    pub fn release(self) -> Result<Arc<T>> {
+    pub fn release(self) -> Result<Arc<C::Whole>> {
         self.get()?;
         // SAFETY: this takes back the reference that `own` gave out; the program is done with it.
         let object = unsafe { Arc::from_raw(self.object()) };
-        objects::died(self.address(), &object);
+        objects::died(C::Whole::KIND, self.address(), &object);
         Ok(object)
     }
 
@@ -111,16 +120,16 @@ impl<T: Object> Handle<T> {
     pub fn ensure_unused(self) -> Result {
         match Arc::strong_count(&self.share()?) - 2 {
             0 => Ok(()),
-            _ => Err(Error::new(libc::EBUSY, format!("the {} is still in use", T::NAME))),
+            _ => Err(Error::new(libc::EBUSY, format!("the {} is still in use", Self::NAME))),
         }
     }
 
-    fn object(self) -> *const T {
-        self.0.wrapping_sub(T::OFFSET).cast()
+    fn object(self) -> *const C::Whole {
+        self.0.wrapping_sub(C::Whole::OFFSET).cast()
     }
 }
 
-impl<T> Handle<T> {
+impl<C> Handle<C> {
     /// The pointer as a number, for the engine to hand back in events.
     pub fn address(self) -> usize {
         self.0.expose_provenance()
@@ -128,7 +137,7 @@ impl<T> Handle<T> {
 
     /// # Safety
     ///
-    /// `address` must be that of a live handle to a `T`.
+    /// `address` must be that of a live handle to a `C`.
     pub unsafe fn at(address: usize) -> Self {
         Self(std::ptr::with_exposed_provenance(address), PhantomData)
     }
@@ -138,41 +147,42 @@ impl<T> Handle<T> {
     }
 }
 
-impl<T> Default for Handle<T> {
+impl<C> Default for Handle<C> {
     fn default() -> Self {
         Self(std::ptr::null(), PhantomData)
     }
 }
 
-impl<T> Clone for Handle<T> {
+impl<C> Clone for Handle<C> {
     fn clone(&self) -> Self {
         *self
     }
 }
 
-impl<T> Copy for Handle<T> {}
+impl<C> Copy for Handle<C> {}
 
-impl<T> PartialEq for Handle<T> {
+impl<C> PartialEq for Handle<C> {
     fn eq(&self, other: &Self) -> bool {
         self.0 == other.0
     }
 }
 
-/// Names a type's [`Object`] in error messages, and perhaps says what its `handle` field must hold.
+/// Makes a type the [`Object`] around a C structure, and perhaps says what its `handle` field must
+/// hold.
 macro_rules! object {
-    ($type:ty, $name:literal) => {
-        impl $crate::handle::Object for $type {
-            const NAME: &str = $name;
+    ($type:ident, $c:ty $(, |$this:ident| $($field:ident).+ == $given:expr)?) => {
+        impl $crate::handle::Part for $c {
+            type Whole = $type;
         }
-    };
-    ($type:ty, $name:literal, |$this:ident| $($field:ident).+ == $given:expr) => {
-        impl $crate::handle::Object for $type {
-            const NAME: &str = $name;
 
-            fn is_intact(&self) -> bool {
+        impl $crate::handle::Object for $type {
+            type C = $c;
+            const KIND: $crate::kind::Kind = $crate::kind::Kind::$type;
+
+            $(fn is_intact(&self) -> bool {
                 let $this = self;
                 $crate::handle::field!(self.c => $($field).+) == $given
-            }
+            })?
         }
     };
 }

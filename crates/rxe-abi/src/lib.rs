@@ -25,12 +25,14 @@ mod error;
 mod explain;
 mod guest;
 mod handle;
+mod kind;
 #[cfg(test)]
 mod layout;
 mod netlink;
 mod not_offered;
 mod rsockets;
 mod sys;
+mod unloading;
 mod verbs;
 mod view;
 mod waiting;

@@ -9,9 +9,8 @@ use rxe_core::qp::Changes;
 use rxe_core::work::{SendRequest, Sge, Target, Work};
 
 use crate::error::{Error, Result};
-use crate::handle::Object;
+use crate::kind::Kind;
 use crate::sys::*;
-use crate::verbs::{Mr, Mw, Qp};
 
 /// Whether the program has had attributes from the connection manager, which knows only the link.
 static MTU_IS_SUGGESTED: AtomicBool = AtomicBool::new(false);
@@ -37,10 +36,14 @@ pub fn feature(limit: Limit, what: &str, bits: u32) -> Result {
 }
 
 /// Refuses one more object with `ENOMEM` if the process has as many as the adapter offers.
-pub fn one_more<T: Object>(limit: Limit) -> Result {
+pub fn one_more(kind: Kind, limit: Limit) -> Result {
     let Some(checker) = checker().filter(|it| it.limits().is_some()) else { return Ok(()) };
-    size(limit, &format!("the number of this {}", T::NAME), checker.objects.count(T::NAME) + 1)
-        .map_err(|error| Error { errno: libc::ENOMEM, ..error })
+    size(
+        limit,
+        &format!("the number of this {}", kind.name()),
+        checker.objects.count(kind.name()) + 1,
+    )
+    .map_err(|error| Error { errno: libc::ENOMEM, ..error })
 }
 
 pub fn device(mut it: ibv_device_attr) -> ibv_device_attr {
@@ -95,7 +98,7 @@ pub fn port(it: ibv_port_attr) -> ibv_port_attr {
 
 pub fn qp(wanted: &ibv_qp_init_attr_ex) -> Result {
     let ibv_qp_cap { max_send_wr, max_recv_wr, max_send_sge, max_recv_sge, .. } = wanted.cap;
-    one_more::<Qp>(Limit::Qps)?;
+    one_more(Kind::Qp, Limit::Qps)?;
     if matches!(wanted.qp_type, IBV_QPT_XRC_SEND | IBV_QPT_XRC_RECV) {
         feature(Limit::Capabilities, "XRC", IBV_DEVICE_XRC)?;
     }
@@ -126,14 +129,14 @@ pub fn window(r#type: u32) -> Result {
     if r#type == IBV_MW_TYPE_2 {
         feature(Limit::Capabilities, "windows of type 2", IBV_DEVICE_MEM_WINDOW_TYPE_2B)?;
     }
-    one_more::<Mw>(Limit::Mws)
+    one_more(Kind::Mw, Limit::Mws)
 }
 
 /// The bytes that an adapter would lock for a region, in place of those of the region `replaced`.
 pub fn region(wanted: &rxe_runtime::Registration, replaced: Option<usize>) -> Result<u64> {
     let Some(checker) = checker().filter(|it| it.limits().is_some()) else { return Ok(0) };
     if replaced.is_none() {
-        one_more::<Mr>(Limit::Mrs)?;
+        one_more(Kind::Mr, Limit::Mrs)?;
     }
     if wanted.on_demand && wanted.length == usize::MAX {
         return feature(Limit::Odp, "implicit regions", IBV_ODP_SUPPORT_IMPLICIT).map(|()| 0);

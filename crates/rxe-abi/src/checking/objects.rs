@@ -4,40 +4,35 @@ use std::sync::Arc;
 
 use rxe_check::{Call, checker};
 
-use crate::handle::{Handle, Object};
-use crate::verbs::{Ah, CompChannel, Context, Cq, Mr, Mw, Pd, Qp, Srq};
-
-/// The kinds whose C structure begins with a pointer to their context.
-const IN_A_CONTEXT: [&str; 8] =
-    [Pd::NAME, Mr::NAME, Mw::NAME, Ah::NAME, Cq::NAME, CompChannel::NAME, Qp::NAME, Srq::NAME];
+use crate::kind::Kind;
 
 /// Memory that is kept from being used again.
 struct Remains<T>(T);
 // SAFETY: it is never used, and dropping it only frees memory.
 unsafe impl<T> Send for Remains<T> {}
 
-pub fn born<T: Object>(address: usize) {
+pub fn born(kind: Kind, address: usize) {
     let Some(checker) = checker() else { return };
     // The connection manager keeps the contexts and domains that it opens.
-    let is_owed = match T::NAME {
-        Context::NAME => Call::is("ibv_open_device"),
-        Pd::NAME => Call::is("ibv_alloc_pd") || Call::is("ibv_alloc_parent_domain"),
+    let is_owed = match kind {
+        Kind::Context => Call::is("ibv_open_device"),
+        Kind::Pd => Call::is("ibv_alloc_pd") || Call::is("ibv_alloc_parent_domain"),
         _ => true,
     };
-    checker.objects.born(T::NAME, address, is_owed);
+    checker.objects.born(kind.name(), address, is_owed);
 }
 
 /// The header's inline functions read the C structure of a dead object before we hear of the call.
 /// A weak reference keeps its memory, and nothing that it owned.
-pub fn died<T: Object>(address: usize, object: &Arc<T>) {
+pub fn died<T: 'static>(kind: Kind, address: usize, object: &Arc<T>) {
     let Some(checker) = checker() else { return };
-    if IN_A_CONTEXT.contains(&T::NAME) {
+    if kind.is_in_a_context() {
         // SAFETY: the object is live, and begins with a pointer.
-        checker
-            .objects
-            .check_parent(T::NAME, address, unsafe { Arc::as_ptr(object).cast::<usize>().read() });
+        checker.objects.check_parent(kind.name(), address, unsafe {
+            Arc::as_ptr(object).cast::<usize>().read()
+        });
     }
-    checker.objects.died(T::NAME, address, Box::new(Remains(Arc::downgrade(object))));
+    checker.objects.died(kind.name(), address, Box::new(Remains(Arc::downgrade(object))));
 }
 
 /// Frees something that is no handle, at once or when the checker forgets it. Dropping `memory` must
@@ -49,8 +44,8 @@ pub fn free<T: 'static>(kind: &'static str, address: usize, memory: T) {
 }
 
 /// Hears that an object is being destroyed which needs `parent` for that.
-pub fn needs<T: Object, P>(object: Handle<T>, parent: Handle<P>) {
-    checker().inspect(|it| it.objects.check_parent(T::NAME, object.address(), parent.address()));
+pub fn needs(kind: Kind, address: usize, parent: usize) {
+    checker().inspect(|it| it.objects.check_parent(kind.name(), address, parent));
 }
 
 #[inline]

@@ -2,16 +2,14 @@
 
 use std::ffi::c_int;
 use std::os::fd::{AsFd, AsRawFd};
-use std::ptr::NonNull;
 use std::sync::Arc;
 
 use rxe_runtime::{Engine, cm};
 
 use super::devices;
-use super::event::{self, Event};
 use super::sys::*;
 use crate::call;
-use crate::error::{Error, Result, required};
+use crate::error::Result;
 use crate::handle::{Handle, Visible, object};
 
 #[repr(C)]
@@ -20,7 +18,7 @@ pub struct Channel {
     pub inner: cm::Channel,
 }
 
-object!(Channel, "event channel");
+object!(Channel, rdma_event_channel);
 
 impl Channel {
     pub fn new(engine: &Arc<Engine>) -> Result<Arc<Self>> {
@@ -34,39 +32,15 @@ impl Channel {
         self.inner.check_process()?;
         Ok(self.inner.as_fd().as_raw_fd())
     }
-
-    /// The event for a token that has been taken, unless it was withdrawn.
-    pub fn claim(&self) -> Result<Option<Box<Event>>> {
-        let taken =
-            self.inner.claim().map_err(|error| Error::new(libc::ENODEV, error.to_string()))?;
-        taken.map_or(Ok(None), event::translate)
-    }
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn rdma_create_event_channel() -> Handle<Channel> {
+extern "C" fn rdma_create_event_channel() -> Handle<rdma_event_channel> {
     call::null("rdma_create_event_channel", || Channel::new(&devices::engine()?).map(Handle::own))
 }
 
 /// Ids that are still on the channel keep it open.
 #[unsafe(no_mangle)]
-extern "C" fn rdma_destroy_event_channel(channel: Handle<Channel>) {
+extern "C" fn rdma_destroy_event_channel(channel: Handle<rdma_event_channel>) {
     _ = call::run("rdma_destroy_event_channel", || channel.release().map(drop));
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C-unwind" fn rdma_get_cm_event(
-    channel: Handle<Channel>,
-    event: Option<NonNull<*mut rdma_cm_event>>,
-) -> c_int {
-    call::wait(
-        "rdma_get_cm_event",
-        || required(event, "event").and(channel.get()?.descriptor()),
-        || {
-            let Some(taken) = channel.get()?.claim()? else { return Ok(false) };
-            // SAFETY: the program gives a place for the event.
-            unsafe { required(event, "event")?.write(taken.into_c()) };
-            Ok(true)
-        },
-    )
 }

@@ -87,7 +87,10 @@ unsafe fn private_data<'a>(start: *const u8, len: u8) -> Result<&'a [u8]> {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C-unwind" fn rdma_connect(id: Handle<Id>, param: Option<&rdma_conn_param>) -> c_int {
+unsafe extern "C-unwind" fn rdma_connect(
+    id: Handle<rdma_cm_id>,
+    param: Option<&rdma_conn_param>,
+) -> c_int {
     Id::step("rdma_connect", id, |id| {
         // SAFETY: the program states its private data's length.
         id.inner.connect(unsafe { id.offer(param) }?)?;
@@ -96,7 +99,10 @@ unsafe extern "C-unwind" fn rdma_connect(id: Handle<Id>, param: Option<&rdma_con
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C-unwind" fn rdma_accept(id: Handle<Id>, param: Option<&rdma_conn_param>) -> c_int {
+unsafe extern "C-unwind" fn rdma_accept(
+    id: Handle<rdma_cm_id>,
+    param: Option<&rdma_conn_param>,
+) -> c_int {
     Id::step("rdma_accept", id, |id| {
         // SAFETY: the program states its private data's length.
         let offer = unsafe { id.offer(param) }?;
@@ -106,7 +112,13 @@ unsafe extern "C-unwind" fn rdma_accept(id: Handle<Id>, param: Option<&rdma_conn
     })
 }
 
-unsafe fn reject(name: &str, id: Handle<Id>, why: RejectReason, data: *const u8, len: u8) -> c_int {
+unsafe fn reject(
+    name: &str,
+    id: Handle<rdma_cm_id>,
+    why: RejectReason,
+    data: *const u8,
+    len: u8,
+) -> c_int {
     call::minus_one(name, || {
         // SAFETY: the program states its private data's length.
         id.get()?.inner.reject(why, unsafe { private_data(data, len) }?)?;
@@ -115,20 +127,20 @@ unsafe fn reject(name: &str, id: Handle<Id>, why: RejectReason, data: *const u8,
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn rdma_reject(id: Handle<Id>, data: *const u8, len: u8) -> c_int {
+unsafe extern "C" fn rdma_reject(id: Handle<rdma_cm_id>, data: *const u8, len: u8) -> c_int {
     // SAFETY: the arguments are the caller's.
     unsafe { reject("rdma_reject", id, RejectReason::APPLICATION, data, len) }
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn rdma_reject_ece(id: Handle<Id>, data: *const u8, len: u8) -> c_int {
+unsafe extern "C" fn rdma_reject_ece(id: Handle<rdma_cm_id>, data: *const u8, len: u8) -> c_int {
     // SAFETY: the arguments are the caller's.
     unsafe { reject("rdma_reject_ece", id, RejectReason::VENDOR_OPTION, data, len) }
 }
 
 /// rxe agrees to no vendor's options, so there are never any to report.
 #[unsafe(no_mangle)]
-extern "C" fn rdma_get_remote_ece(id: Handle<Id>, ece: Out<'_, ibv_ece>) -> c_int {
+extern "C" fn rdma_get_remote_ece(id: Handle<rdma_cm_id>, ece: Out<'_, ibv_ece>) -> c_int {
     call::minus_one("rdma_get_remote_ece", || {
         id.get()?;
         required(ece, "ece")?.write(ibv_ece::default());
@@ -137,7 +149,7 @@ extern "C" fn rdma_get_remote_ece(id: Handle<Id>, ece: Out<'_, ibv_ece>) -> c_in
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn rdma_establish(id: Handle<Id>) -> c_int {
+extern "C" fn rdma_establish(id: Handle<rdma_cm_id>) -> c_int {
     call::minus_one("rdma_establish", || match id.get()?.qp() {
         Some(_) => Err(Error::invalid("an id with a queue pair establishes itself")),
         None => Ok(id.get()?.inner.establish().map(|()| 0)?),
@@ -145,7 +157,7 @@ extern "C" fn rdma_establish(id: Handle<Id>) -> c_int {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn rdma_notify(id: Handle<Id>, event: u32) -> c_int {
+extern "C" fn rdma_notify(id: Handle<rdma_cm_id>, event: u32) -> c_int {
     call::minus_one("rdma_notify", || match event {
         IBV_EVENT_COMM_EST => Ok(id.get()?.inner.establish().map(|()| 0)?),
         _ => Err(Error::invalid("only IBV_EVENT_COMM_EST concerns the connection manager")),
@@ -153,7 +165,7 @@ extern "C" fn rdma_notify(id: Handle<Id>, event: u32) -> c_int {
 }
 
 #[unsafe(no_mangle)]
-extern "C-unwind" fn rdma_disconnect(id: Handle<Id>) -> c_int {
+extern "C-unwind" fn rdma_disconnect(id: Handle<rdma_cm_id>) -> c_int {
     Id::step("rdma_disconnect", id, |id| {
         // Programs call this on every id as they clean up, and ignore the outcome.
         if id.kind()? == QpKind::Ud {
@@ -165,7 +177,7 @@ extern "C-unwind" fn rdma_disconnect(id: Handle<Id>) -> c_int {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rdma_init_qp_attr(
-    id: Handle<Id>,
+    id: Handle<rdma_cm_id>,
     attr: *mut ibv_qp_attr,
     mask: Out<'_, u32>,
 ) -> c_int {

@@ -13,7 +13,7 @@ use rxe_runtime::{Engine, between_forks};
 use crate::call;
 use crate::error::{Error, Result};
 use crate::handle::{Handle, Out, null_terminated};
-use crate::sys::ibv_ah_attr;
+use crate::sys::{ibv_ah_attr, ibv_context, ibv_xrcd};
 use crate::verbs::{self, Context, Pd, Xrcd, lock};
 
 static OPEN: Mutex<Vec<Arc<Shared>>> = Mutex::new(Vec::new());
@@ -33,7 +33,7 @@ impl Shared {
         if let Some(open) = between_forks(|| lock(&OPEN).iter().find(is_it).cloned()) {
             return Ok(open);
         }
-        let context = Context::new(engine.open(id)?)?;
+        let context = verbs::open_context(engine.open(id)?)?;
         let pd = made(verbs::ibv_alloc_pd(Handle::own(Arc::clone(&context))))?.share()?;
         between_forks(|| {
             let mut all = lock(&OPEN);
@@ -51,7 +51,7 @@ impl Shared {
         }
     }
 
-    pub fn xrc_domain(&self) -> Result<Handle<Xrcd>> {
+    pub fn xrc_domain(&self) -> Result<Handle<ibv_xrcd>> {
         let made = Xrcd::unnamed(Handle::to(&self.context))?;
         Ok(Handle::to(self.xrcd.get_or_init(|| Arc::new(made))))
     }
@@ -87,7 +87,7 @@ pub fn made<T>(handle: Handle<T>) -> Result<Handle<T>> {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn rdma_get_devices(count: Out<'_, c_int>) -> *mut Handle<Context> {
+extern "C" fn rdma_get_devices(count: Out<'_, c_int>) -> *mut Handle<ibv_context> {
     call::null("rdma_get_devices", || {
         let count = count.map(|count| count.write(0));
         let (engine, mut list) = (verbs::engine()?, Vec::new());
@@ -100,7 +100,7 @@ extern "C" fn rdma_get_devices(count: Out<'_, c_int>) -> *mut Handle<Context> {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn rdma_free_devices(list: *mut Handle<Context>) {
+unsafe extern "C" fn rdma_free_devices(list: *mut Handle<ibv_context>) {
     // SAFETY: it is null or from `rdma_get_devices`.
     _ = call::run("rdma_free_devices", || unsafe { crate::handle::free_list(list) });
 }

@@ -11,20 +11,16 @@ use super::sys::*;
 use crate::call;
 use crate::error::{Error, Result, required};
 use crate::handle::{Handle, Out, Visible, field};
-use crate::sys::ibv_qp_init_attr;
-use crate::verbs::Pd;
+use crate::sys::{ibv_pd, ibv_qp_init_attr};
 
 /// How long librdmacm gives an endpoint's peer to be found.
 const RESOLVE_TIMEOUT_MS: c_int = 2000;
 
-/// The queue pair that each request to a listening endpoint gets.
-pub type Template = Visible<ibv_qp_init_attr>;
-
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn rdma_create_ep(
-    out: Out<'_, Handle<Id>>,
+    out: Out<'_, Handle<rdma_cm_id>>,
     info: Option<&rdma_addrinfo>,
-    pd: Handle<Pd>,
+    pd: Handle<ibv_pd>,
     mut attr: Option<&mut ibv_qp_init_attr>,
 ) -> c_int {
     let name = "rdma_create_ep";
@@ -66,7 +62,7 @@ unsafe extern "C-unwind" fn rdma_create_ep(
 }
 
 #[unsafe(no_mangle)]
-extern "C-unwind" fn rdma_destroy_ep(id: Handle<Id>) {
+extern "C-unwind" fn rdma_destroy_ep(id: Handle<rdma_cm_id>) {
     _ = call::run("rdma_destroy_ep", || {
         id.get()?.destroy_qp()?;
         id.get()?.destroy_srq()
@@ -78,8 +74,8 @@ extern "C-unwind" fn rdma_destroy_ep(id: Handle<Id>) {
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn rdma_get_request(
-    listener: Handle<Id>,
-    id: Option<NonNull<Handle<Id>>>,
+    listener: Handle<rdma_cm_id>,
+    id: Option<NonNull<Handle<rdma_cm_id>>>,
 ) -> c_int {
     let channel = || {
         let held = listener.get()?.held();

@@ -2,15 +2,13 @@
 
 use std::ffi::{CStr, c_char, c_int};
 
-use rxe_core::cm::{DATAGRAM_QKEY, Event as News, RejectReason, Terms, Transport};
-use rxe_runtime::cm::{self, Delivery, Receipt};
+use rxe_core::cm::{Terms, Transport};
+use rxe_runtime::cm::Receipt;
 
-use super::id::Id;
 use super::sys::*;
 use crate::call;
 use crate::checking::objects;
 use crate::error::{Error, Result, required};
-use crate::explain::explain;
 use crate::handle::Handle;
 
 /// An event, with what its pointers refer to.
@@ -24,6 +22,12 @@ pub struct Event {
 }
 
 impl Event {
+    /// An event for `id`, with the details left to fill in.
+    pub fn new(id: Handle<rdma_cm_id>, receipt: Receipt) -> Box<Self> {
+        let c = rdma_cm_event { id, ..Default::default() };
+        Box::new(Self { c, private_data: Vec::new(), receipt: Some(receipt) })
+    }
+
     pub fn into_c(self: Box<Self>) -> *mut rdma_cm_event {
         Box::into_raw(self).cast()
     }
@@ -46,98 +50,8 @@ impl Event {
         }
     }
 
-    /// Fills in the details, and returns the event's type and status.
-    fn describe(&mut self, id: &Id, event: cm::Event) -> Result<(u32, c_int)> {
-        let failed = |kind, step: &str, error: rxe_runtime::Error| {
-            explain(format_args!("{step}: {error}"));
-            (kind, -error.errno())
-        };
-        Ok(match event {
-            cm::Event::Remote(news) => return self.describe_news(id, news),
-            cm::Event::Requested(request) => {
-                let terms = request.terms()?.unwrap_or_default();
-                self.c.listen_id = self.c.id;
-                self.c.id = Handle::own(id.adopt(*request, terms.peer.transport)?);
-                self.offer(terms);
-                (RDMA_CM_EVENT_CONNECT_REQUEST, 0)
-            }
-            cm::Event::Connected(terms) => {
-                self.offer(terms);
-                (RDMA_CM_EVENT_ESTABLISHED, 0)
-            }
-            cm::Event::ConnectError(error) => {
-                failed(RDMA_CM_EVENT_CONNECT_ERROR, "rdma_connect", error)
-            }
-            cm::Event::AddressResolved => (RDMA_CM_EVENT_ADDR_RESOLVED, 0),
-            cm::Event::AddressError(error) => {
-                failed(RDMA_CM_EVENT_ADDR_ERROR, "rdma_resolve_addr", error)
-            }
-            cm::Event::RouteResolved => (RDMA_CM_EVENT_ROUTE_RESOLVED, 0),
-            cm::Event::Joined(membership) => {
-                self.c.param.ud = rdma_ud_param {
-                    private_data: membership.token as *const u8,
-                    private_data_len: 0,
-                    ah_attr: id.device()?.ah_attr(&membership.route)?,
-                    qp_num: rxe_core::Qpn::MULTICAST.get(),
-                    qkey: DATAGRAM_QKEY,
-                };
-                (RDMA_CM_EVENT_MULTICAST_JOIN, 0)
-            }
-            cm::Event::JoinError(membership, error) => {
-                self.c.param.ud.private_data = membership.token as *const u8;
-                failed(RDMA_CM_EVENT_MULTICAST_ERROR, "rdma_join_multicast", error)
-            }
-        })
-    }
-
-    fn describe_news(&mut self, id: &Id, news: News) -> Result<(u32, c_int)> {
-        let peer = id.inner.addresses()?.peer;
-        let say = |why: &dyn std::fmt::Display| {
-            peer.inspect(|peer| explain(format_args!("no connection with {peer}: {why}")));
-        };
-        Ok(match news {
-            News::Accepted(terms) => {
-                self.offer(terms);
-                (RDMA_CM_EVENT_CONNECT_RESPONSE, 0)
-            }
-            News::Found(terms) => {
-                let ah_attr = id.device()?.ah_attr(&terms.path.route)?;
-                let (qp_num, qkey) = (terms.peer.qpn.get(), terms.peer.qkey);
-                self.c.param.ud = rdma_ud_param { ah_attr, qp_num, qkey, ..Default::default() };
-                self.keep(terms.peer.private_data);
-                (RDMA_CM_EVENT_ESTABLISHED, 0)
-            }
-            News::Rejected { reason, private_data } => {
-                // An application's refusal is part of its own protocol.
-                if reason != RejectReason::APPLICATION {
-                    say(&reason);
-                }
-                self.keep(private_data);
-                (RDMA_CM_EVENT_REJECTED, reason.0.into())
-            }
-            News::NotFound { status, private_data } => {
-                if status == 1 {
-                    say(&RejectReason::NO_LISTENER);
-                }
-                self.keep(private_data);
-                (RDMA_CM_EVENT_UNREACHABLE, status.into())
-            }
-            News::Unreachable => {
-                say(&"it does not reply; `rxe doctor` with its address finds out why");
-                (RDMA_CM_EVENT_UNREACHABLE, -libc::ETIMEDOUT)
-            }
-            News::Established => (RDMA_CM_EVENT_ESTABLISHED, 0),
-            News::Disconnected { timed_out } => {
-                (RDMA_CM_EVENT_DISCONNECTED, if timed_out { -libc::ETIMEDOUT } else { 0 })
-            }
-            News::TimewaitExit => (RDMA_CM_EVENT_TIMEWAIT_EXIT, 0),
-            News::DeviceRemoved => (RDMA_CM_EVENT_DEVICE_REMOVAL, 0),
-            News::Requested { .. } => return Err(Error::invalid("a request came without an id")),
-        })
-    }
-
     /// The peer's offer, with the depths turned to the reader's point of view.
-    fn offer(&mut self, Terms { peer, .. }: Terms) {
+    pub fn offer(&mut self, Terms { peer, .. }: Terms) {
         if peer.transport != Transport::Ud {
             self.c.param.conn = rdma_conn_param {
                 responder_resources: peer.initiator_depth,
@@ -154,7 +68,7 @@ impl Event {
     }
 
     /// Both kinds of parameters start with the private data.
-    fn keep(&mut self, private_data: Vec<u8>) {
+    pub fn keep(&mut self, private_data: Vec<u8>) {
         // Programs tell that there is none by a null pointer, which an empty vector's is not.
         if private_data.is_empty() {
             return;
@@ -163,33 +77,6 @@ impl Event {
         self.c.param.conn.private_data = self.private_data.as_ptr();
         self.c.param.conn.private_data_len = self.private_data.len() as u8;
     }
-}
-
-/// Acts on an event and puts it in C's form. A request that cannot be given an id is refused, and
-/// the program hears nothing of it.
-pub fn translate(Delivery { token, event, receipt }: Delivery) -> Result<Option<Box<Event>>> {
-    // SAFETY: a token is the address of an id, which is not destroyed while a receipt is out.
-    let handle = unsafe { Handle::<Id>::at(token) };
-    let id = handle.get()?;
-    let is_request = matches!(event, cm::Event::Requested(_));
-    let needs_qp =
-        !matches!(event, cm::Event::Remote(News::Disconnected { .. } | News::TimewaitExit));
-    let event = match needs_qp {
-        true => id.with_qp(|qp| id.inner.absorb(event, qp)),
-        // A program may well be destroying its queue pair just now.
-        false => id.inner.absorb(event, None),
-    }?;
-    let mut translated = Box::new(Event { receipt: Some(receipt), ..Event::default() });
-    translated.c.id = handle;
-    match translated.describe(id, event) {
-        Ok(outcome) => (translated.c.event, translated.c.status) = outcome,
-        Err(Error { reason, .. }) if is_request => {
-            explain(format_args!("refused a connection: {}", reason.unwrap_or_default()));
-            return Ok(None);
-        }
-        Err(error) => return Err(error),
-    }
-    Ok(Some(translated))
 }
 
 #[unsafe(no_mangle)]

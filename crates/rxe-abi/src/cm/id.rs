@@ -1,23 +1,31 @@
-//! Ids: making and destroying them, their channels, and their options.
+//! Ids: making and destroying them, their channels, and what they show.
 
 use std::ffi::{c_int, c_void};
 use std::ptr;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use rxe_core::cm::{PortSpace, Transport};
-use rxe_runtime::cm;
+use rxe_core::wire::DEFAULT_PKEY;
+use rxe_runtime::cm::{self, Addresses};
 
+use super::address;
 use super::channel::Channel;
 use super::devices::{self, Shared};
-use super::endpoint::Template;
 use super::event::Event;
 use super::sys::*;
 use crate::call;
 use crate::checking::objects;
 use crate::error::{Error, Result, required};
 use crate::handle::{Handle, Out, Visible, field, object};
-use crate::sys::{IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD, IBV_QPT_XRC_RECV};
+use crate::kind::Kind;
+use crate::sys::*;
 use crate::verbs::{Qp, lock};
+
+/// The selector for "exactly this value" in a path record.
+const EXACTLY: u8 = 2;
+
+/// The queue pair that each request to a listening endpoint gets.
+pub type Template = Visible<ibv_qp_init_attr>;
 
 #[repr(C)]
 pub struct Id {
@@ -39,11 +47,15 @@ pub struct Held {
     pub template: Option<Box<Template>>,
 }
 
-object!(Id, "connection id");
+object!(Id, rdma_cm_id);
 
 impl Id {
     /// With no channel the id is synchronous.
-    pub fn create(channel: Handle<Channel>, context: *mut c_void, ps: u32) -> Result<Arc<Self>> {
+    pub fn create(
+        channel: Handle<rdma_event_channel>,
+        context: *mut c_void,
+        ps: u32,
+    ) -> Result<Arc<Self>> {
         let space = PortSpace::from_code(ps.into())
             .ok_or_else(|| Error::invalid(format!("{ps:#x} is not a port space")))?;
         let synchronous = channel.is_null();
@@ -121,26 +133,50 @@ impl Id {
         outcome
     }
 
-    /// For a call whose outcome is an event. `begin` says whether one is to come, and if the id is
-    /// synchronous, that is awaited and left in `id->event`. The entry point must be as for
-    /// [`call::wait`].
-    pub fn step(name: &str, id: Handle<Self>, begin: impl FnOnce(&Self) -> Result<bool>) -> c_int {
-        let waits = call::run(name, || Ok(begin(id.get()?)? && id.get()?.held().synchronous));
-        let channel = || Ok::<_, Error>(Arc::clone(&id.get()?.held().channel));
-        let claim = || {
-            let Some(event) = channel()?.claim()? else { return Ok(false) };
-            let outcome = event.outcome();
-            id.get()?.keep(Some(event));
-            outcome.map(|()| true)
-        };
-        match waits {
-            Ok(true) => {
-                rxe_check::Call::go_on();
-                call::wait(name, || channel()?.descriptor(), claim)
-            }
-            Ok(false) => 0,
-            Err(_) => -1,
+    /// Brings the addresses and the device in the C structure up to date.
+    pub fn show_addresses(&self) -> Result {
+        let Addresses { local, peer, path } = self.inner.addresses()?;
+        field!(self.c => route.addr.src_storage = address::write(local));
+        field!(self.c => route.addr.dst_storage = address::write(peer));
+        let Some(path) = path else { return Ok(()) };
+        let device = Shared::open(self.inner.engine(), path.device.into())?;
+        let sgid = ibv_gid { raw: path.route.source.0 };
+        let dgid =
+            peer.map_or_else(ibv_gid::default, |_| ibv_gid { raw: path.route.destination.0 });
+        field!(self.c => route.addr.addr = rdma_ib_addr { sgid, dgid, pkey: DEFAULT_PKEY });
+        // The program may have put a domain of its own there since the id got its device.
+        if field!(self.c => verbs) != Handle::to(&device.context) {
+            field!(self.c => verbs = Handle::to(&device.context));
+            field!(self.c => pd = Handle::to(&device.pd));
         }
+        field!(self.c => port_num = 1);
+        self.held().device = Some(device);
+        Ok(())
+    }
+
+    pub fn show_path(&self) -> Result {
+        let Addresses { peer: Some(_), path: Some(path), .. } = self.inner.addresses()? else {
+            return Err(Error::invalid("the peer's address has not been resolved"));
+        };
+        let record = ibv_sa_path_rec {
+            dgid: ibv_gid { raw: path.route.destination.0 },
+            sgid: ibv_gid { raw: path.route.source.0 },
+            hop_limit: path.route.hop_limit,
+            traffic_class: path.route.traffic_class,
+            reversible: 1,
+            numb_path: 1,
+            pkey: DEFAULT_PKEY,
+            mtu_selector: EXACTLY,
+            mtu: path.mtu.code(),
+            packet_life_time_selector: EXACTLY,
+            packet_life_time: path.ack_timeout.saturating_sub(1),
+            ..Default::default()
+        };
+        // SAFETY: the record is the id's own, and the C API forbids reading it during this call.
+        unsafe { self.path.as_ptr().write(record) };
+        field!(self.c => route.path_rec = self.path.as_ptr());
+        field!(self.c => route.num_paths = 1);
+        Ok(())
     }
 
     /// Replaces `id->event`.
@@ -164,8 +200,8 @@ impl Drop for Id {
 
 #[unsafe(no_mangle)]
 extern "C" fn rdma_create_id(
-    channel: Handle<Channel>,
-    id: Out<'_, Handle<Id>>,
+    channel: Handle<rdma_event_channel>,
+    id: Out<'_, Handle<rdma_cm_id>>,
     context: *mut c_void,
     ps: u32,
 ) -> c_int {
@@ -176,13 +212,13 @@ extern "C" fn rdma_create_id(
 }
 
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn rdma_destroy_id(id: Handle<Id>) -> c_int {
+pub extern "C-unwind" fn rdma_destroy_id(id: Handle<rdma_cm_id>) -> c_int {
     let destroy = |patience| {
         let inner = &id.get()?.inner;
         // In a forked child, the threads that would acknowledge its events are not there.
         let done = inner.leave_for(None).ok().is_none_or(|it| inner.await_receipts(it, patience));
         if done {
-            objects::needs(id, field!(id.get()?.c => channel));
+            objects::needs(Kind::Id, id.address(), field!(id.get()?.c => channel).address());
             id.release()?;
         }
         Ok(done)
@@ -191,7 +227,10 @@ pub extern "C-unwind" fn rdma_destroy_id(id: Handle<Id>) -> c_int {
 }
 
 #[unsafe(no_mangle)]
-extern "C-unwind" fn rdma_migrate_id(id: Handle<Id>, channel: Handle<Channel>) -> c_int {
+extern "C-unwind" fn rdma_migrate_id(
+    id: Handle<rdma_cm_id>,
+    channel: Handle<rdma_event_channel>,
+) -> c_int {
     let name = "rdma_migrate_id";
     let moved = call::run(name, || {
         let (id, synchronous) = (id.get()?, channel.is_null());
@@ -210,38 +249,4 @@ extern "C-unwind" fn rdma_migrate_id(id: Handle<Id>, channel: Handle<Channel>) -
     let acknowledged =
         |taken| call::until(name, |patience| Ok(id.get()?.inner.await_receipts(taken, patience)));
     moved.and_then(acknowledged).map_or(-1, |()| 0)
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn rdma_set_option(
-    id: Handle<Id>,
-    level: c_int,
-    name: c_int,
-    value: *const u8,
-    len: usize,
-) -> c_int {
-    call::minus_one("rdma_set_option", || {
-        let id = &id.get()?.inner;
-        // SAFETY: the value is as long as the caller says.
-        let value = unsafe { crate::handle::array(value, len) }?;
-        match (level, name, value) {
-            (RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &[tos]) => {
-                id.configure(|options| options.traffic_class = tos)?;
-            }
-            (RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &[code @ ..32]) => {
-                id.configure(|options| options.ack_timeout = Some(code))?;
-            }
-            (RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR, [_, _, _, _]) => {
-                id.configure(|options| options.reuse = value != [0; 4])?;
-            }
-            (RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, [_, _, _, _]) => {
-                id.configure(|options| options.v6_only = value != [0; 4])?;
-            }
-            (RDMA_OPTION_ID, RDMA_OPTION_ID_TOS..=RDMA_OPTION_ID_ACK_TIMEOUT, _) => {
-                return Err(Error::invalid("the value has a wrong size or range"));
-            }
-            _ => return Err(Error::NOT_OFFERED),
-        }
-        Ok(0)
-    })
 }

@@ -24,7 +24,7 @@ fn join(id: &Id, group: Gid, send_only: bool, context: *mut c_void) -> Result<bo
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn rdma_join_multicast(
-    id: Handle<Id>,
+    id: Handle<rdma_cm_id>,
     address: *const sockaddr,
     context: *mut c_void,
 ) -> c_int {
@@ -36,7 +36,7 @@ unsafe extern "C-unwind" fn rdma_join_multicast(
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn rdma_join_multicast_ex(
-    id: Handle<Id>,
+    id: Handle<rdma_cm_id>,
     attr: Option<&rdma_cm_join_mc_attr_ex>,
     context: *mut c_void,
 ) -> c_int {
@@ -55,7 +55,10 @@ unsafe extern "C-unwind" fn rdma_join_multicast_ex(
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn rdma_leave_multicast(id: Handle<Id>, address: *const sockaddr) -> c_int {
+unsafe extern "C" fn rdma_leave_multicast(
+    id: Handle<rdma_cm_id>,
+    address: *const sockaddr,
+) -> c_int {
     call::minus_one("rdma_leave_multicast", || {
         // SAFETY: the address is the caller's.
         let (id, group) = (id.get()?, unsafe { group(address) }?);

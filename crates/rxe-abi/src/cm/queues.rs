@@ -5,15 +5,16 @@ use std::sync::Arc;
 
 use super::devices::made;
 use super::id::Id;
+use super::sys::rdma_cm_id;
 use crate::call;
 use crate::checking::objects;
 use crate::error::{Error, Result, required};
 use crate::handle::{Handle, field};
 use crate::sys::*;
-use crate::verbs::{self, CompChannel, Cq, Pd, Xrcd};
+use crate::verbs::{self};
 
 impl Id {
-    pub fn create_plain_qp(&self, pd: Handle<Pd>, attr: &mut ibv_qp_init_attr) -> Result {
+    pub fn create_plain_qp(&self, pd: Handle<ibv_pd>, attr: &mut ibv_qp_init_attr) -> Result {
         let ibv_qp_init_attr { qp_context, send_cq, recv_cq, srq, cap, qp_type, sq_sig_all } =
             *attr;
         let comp_mask = IBV_QP_INIT_ATTR_PD;
@@ -43,8 +44,9 @@ impl Id {
         let mut full = *attr;
         full.pd = self.domain(attr.comp_mask & IBV_QP_INIT_ATTR_PD != 0, attr.pd)?;
         full.comp_mask |= IBV_QP_INIT_ATTR_PD;
-        let differs =
-            |own: Handle<Cq>, given| !own.is_null() && ![own, Handle::default()].contains(&given);
+        let differs = |own: Handle<ibv_cq>, given| {
+            !own.is_null() && ![own, Handle::default()].contains(&given)
+        };
         if differs(field!(self.c => send_cq), attr.send_cq)
             || differs(field!(self.c => recv_cq), attr.recv_cq)
         {
@@ -127,7 +129,7 @@ impl Id {
     }
 
     /// The protection domain that was asked for, or else the id's.
-    fn domain(&self, given: bool, pd: Handle<Pd>) -> Result<Handle<Pd>> {
+    fn domain(&self, given: bool, pd: Handle<ibv_pd>) -> Result<Handle<ibv_pd>> {
         let device = self.device()?;
         let pd = if given && !pd.is_null() { pd } else { field!(self.c => pd) };
         match pd.optional() {
@@ -138,11 +140,11 @@ impl Id {
     }
 
     /// The XRC domain that was asked for, or else the one that the device's ids share.
-    fn xrc_domain(&self, given: bool, xrcd: Handle<Xrcd>) -> Result<Handle<Xrcd>> {
+    fn xrc_domain(&self, given: bool, xrcd: Handle<ibv_xrcd>) -> Result<Handle<ibv_xrcd>> {
         if given && !xrcd.is_null() { Ok(xrcd) } else { self.device()?.xrc_domain() }
     }
 
-    fn own_send_cq(&self, entries: u32) -> Result<Handle<Cq>> {
+    fn own_send_cq(&self, entries: u32) -> Result<Handle<ibv_cq>> {
         if field!(self.c => send_cq).is_null() {
             let (channel, cq) = self.create_cq(entries)?;
             field!(self.c => send_cq_channel = channel);
@@ -151,7 +153,7 @@ impl Id {
         Ok(field!(self.c => send_cq))
     }
 
-    fn own_recv_cq(&self, entries: u32) -> Result<Handle<Cq>> {
+    fn own_recv_cq(&self, entries: u32) -> Result<Handle<ibv_cq>> {
         if field!(self.c => recv_cq).is_null() {
             let (channel, cq) = self.create_cq(entries)?;
             field!(self.c => recv_cq_channel = channel);
@@ -161,7 +163,7 @@ impl Id {
     }
 
     /// The inline helpers of `<rdma/rdma_verbs.h>` expect a channel, and the id as the CQ's context.
-    fn create_cq(&self, entries: u32) -> Result<(Handle<CompChannel>, Handle<Cq>)> {
+    fn create_cq(&self, entries: u32) -> Result<(Handle<ibv_comp_channel>, Handle<ibv_cq>)> {
         let context = field!(self.c => verbs);
         let channel = made(verbs::ibv_create_comp_channel(context))?;
         let entries = entries.max(1);
@@ -170,7 +172,7 @@ impl Id {
     }
 
     fn destroy_unused_cqs(&self) {
-        let destroy = |cq: Handle<Cq>, channel| {
+        let destroy = |cq: Handle<ibv_cq>, channel| {
             !cq.is_null()
                 && verbs::ibv_destroy_cq(cq) == 0
                 && verbs::ibv_destroy_comp_channel(channel) == 0
@@ -197,8 +199,8 @@ fn done(errno: c_int) -> Result {
 
 #[unsafe(no_mangle)]
 extern "C" fn rdma_create_qp(
-    id: Handle<Id>,
-    pd: Handle<Pd>,
+    id: Handle<rdma_cm_id>,
+    pd: Handle<ibv_pd>,
     attr: Option<&mut ibv_qp_init_attr>,
 ) -> c_int {
     call::minus_one("rdma_create_qp", || {
@@ -207,21 +209,24 @@ extern "C" fn rdma_create_qp(
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn rdma_create_qp_ex(id: Handle<Id>, attr: Option<&mut ibv_qp_init_attr_ex>) -> c_int {
+extern "C" fn rdma_create_qp_ex(
+    id: Handle<rdma_cm_id>,
+    attr: Option<&mut ibv_qp_init_attr_ex>,
+) -> c_int {
     call::minus_one("rdma_create_qp_ex", || {
         id.get()?.create_qp(required(attr, "qp_init_attr")?).map(|()| 0)
     })
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn rdma_destroy_qp(id: Handle<Id>) {
+extern "C" fn rdma_destroy_qp(id: Handle<rdma_cm_id>) {
     _ = call::run("rdma_destroy_qp", || id.get()?.destroy_qp());
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn rdma_create_srq(
-    id: Handle<Id>,
-    pd: Handle<Pd>,
+    id: Handle<rdma_cm_id>,
+    pd: Handle<ibv_pd>,
     attr: Option<&mut ibv_srq_init_attr>,
 ) -> c_int {
     call::minus_one("rdma_create_srq", || {
@@ -237,13 +242,16 @@ extern "C" fn rdma_create_srq(
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn rdma_create_srq_ex(id: Handle<Id>, attr: Option<&mut ibv_srq_init_attr_ex>) -> c_int {
+extern "C" fn rdma_create_srq_ex(
+    id: Handle<rdma_cm_id>,
+    attr: Option<&mut ibv_srq_init_attr_ex>,
+) -> c_int {
     call::minus_one("rdma_create_srq_ex", || {
         id.get()?.create_srq(required(attr, "attr")?).map(|()| 0)
     })
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn rdma_destroy_srq(id: Handle<Id>) {
+extern "C" fn rdma_destroy_srq(id: Handle<rdma_cm_id>) {
     _ = call::run("rdma_destroy_srq", || id.get()?.destroy_srq());
 }

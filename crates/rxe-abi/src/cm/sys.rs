@@ -4,11 +4,8 @@ use std::ffi::{c_char, c_int, c_void};
 
 use libc::{sockaddr, sockaddr_storage, socklen_t};
 
-use super::channel::Channel;
-use super::id::Id;
 use crate::handle::Handle;
-use crate::sys::{ibv_ah_attr, ibv_gid};
-use crate::verbs::{CompChannel, Context, Cq, Pd, Qp, Srq};
+use crate::sys::*;
 
 c_types! {
     "rdma/rdma_cma.h";
@@ -31,20 +28,20 @@ c_types! {
     struct rdma_route { addr: rdma_addr, path_rec: *mut ibv_sa_path_rec, num_paths: c_int }
 
     struct rdma_cm_id {
-        verbs: Handle<Context>,
-        channel: Handle<Channel>,
+        verbs: Handle<ibv_context>,
+        channel: Handle<rdma_event_channel>,
         context: *mut c_void,
-        qp: Handle<Qp>,
+        qp: Handle<ibv_qp>,
         route: rdma_route,
         ps: u32,
         port_num: u8,
         event: *mut rdma_cm_event,
-        send_cq_channel: Handle<CompChannel>,
-        send_cq: Handle<Cq>,
-        recv_cq_channel: Handle<CompChannel>,
-        recv_cq: Handle<Cq>,
-        srq: Handle<Srq>,
-        pd: Handle<Pd>,
+        send_cq_channel: Handle<ibv_comp_channel>,
+        send_cq: Handle<ibv_cq>,
+        recv_cq_channel: Handle<ibv_comp_channel>,
+        recv_cq: Handle<ibv_cq>,
+        srq: Handle<ibv_srq>,
+        pd: Handle<ibv_pd>,
         qp_type: u32,
     }
 
@@ -62,7 +59,8 @@ c_types! {
     }
 
     struct rdma_cm_event {
-        id: Handle<Id>, listen_id: Handle<Id>, event: u32, status: c_int, param: rdma_event_param,
+        id: Handle<rdma_cm_id>, listen_id: Handle<rdma_cm_id>, event: u32, status: c_int,
+        param: rdma_event_param,
     }
 
     struct rdma_addrinfo {

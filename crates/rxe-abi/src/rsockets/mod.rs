@@ -4,8 +4,10 @@
 //! do not, because [`rsocket`](lifecycle) refuses the kind of socket that the engine makes.
 
 mod epoll;
+mod epoll_calls;
 mod lifecycle;
 mod memory;
+mod option_calls;
 mod options;
 mod poll;
 mod socket;

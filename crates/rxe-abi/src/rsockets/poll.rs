@@ -10,7 +10,7 @@ use rxe_core::Time;
 use rxe_runtime::now;
 use rxe_sockets::Ready;
 
-use super::options::{duration, to_timeval};
+use super::option_calls::{duration, to_timeval};
 use super::table;
 use super::wait::{self, RESERVED};
 use crate::call;

@@ -2,9 +2,8 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
-use super::Op;
+use super::objects::*;
 use crate::handle::Handle;
-use crate::verbs::{Buffer, CompChannel, Cq, Pd, Srq, Td, Xrcd};
 
 c_types! {
     "infiniband/verbs.h";
@@ -64,7 +63,8 @@ c_types! {
     struct ibv_td_init_attr { comp_mask: u32 }
 
     struct ibv_parent_domain_init_attr {
-        pd: Handle<Pd>, td: Handle<Td>, comp_mask: u32, alloc: Op, free: Op, pd_context: *mut c_void,
+        pd: Handle<ibv_pd>, td: Handle<ibv_td>, comp_mask: u32, alloc: Op, free: Op,
+        pd_context: *mut c_void,
     }
 
     struct ibv_xrcd_init_attr { comp_mask: u32, fd: c_int, oflags: c_int }
@@ -72,14 +72,14 @@ c_types! {
     struct ibv_mr_init_attr {
         @newer length: usize, @newer access: u32, @newer comp_mask: u64, @newer iova: u64,
         @newer addr: *mut c_void, @newer fd: c_int, @newer fd_offset: u64,
-        @newer dmah: *mut c_void, @newer buf: Handle<Buffer>,
+        @newer dmah: *mut c_void, @newer buf: Handle<ibv_buf>,
     }
 
     struct ibv_alloc_dm_attr { length: usize, log_align_req: u32, comp_mask: u32 }
 
     struct ibv_cq_init_attr_ex {
-        cqe: u32, cq_context: *mut c_void, channel: Handle<CompChannel>, comp_vector: u32,
-        wc_flags: u64, comp_mask: u32, flags: u32, parent_domain: Handle<Pd>,
+        cqe: u32, cq_context: *mut c_void, channel: Handle<ibv_comp_channel>, comp_vector: u32,
+        wc_flags: u64, comp_mask: u32, flags: u32, parent_domain: Handle<ibv_pd>,
     }
 
     struct ibv_srq_attr { max_wr: u32, max_sge: u32, srq_limit: u32 }
@@ -88,7 +88,7 @@ c_types! {
 
     struct ibv_srq_init_attr_ex {
         srq_context: *mut c_void, attr: ibv_srq_attr, comp_mask: u32, srq_type: u32,
-        pd: Handle<Pd>, xrcd: Handle<Xrcd>, cq: Handle<Cq>, tm_cap: [u32; 2],
+        pd: Handle<ibv_pd>, xrcd: Handle<ibv_xrcd>, cq: Handle<ibv_cq>, tm_cap: [u32; 2],
     }
 
     struct ibv_qp_cap {
@@ -97,8 +97,8 @@ c_types! {
     }
 
     struct ibv_qp_init_attr {
-        qp_context: *mut c_void, send_cq: Handle<Cq>, recv_cq: Handle<Cq>, srq: Handle<Srq>,
-        cap: ibv_qp_cap, qp_type: u32, sq_sig_all: c_int,
+        qp_context: *mut c_void, send_cq: Handle<ibv_cq>, recv_cq: Handle<ibv_cq>,
+        srq: Handle<ibv_srq>, cap: ibv_qp_cap, qp_type: u32, sq_sig_all: c_int,
     }
 
     struct ibv_rx_hash_conf {
@@ -106,15 +106,15 @@ c_types! {
     }
 
     struct ibv_qp_init_attr_ex {
-        qp_context: *mut c_void, send_cq: Handle<Cq>, recv_cq: Handle<Cq>, srq: Handle<Srq>,
-        cap: ibv_qp_cap, qp_type: u32, sq_sig_all: c_int,
-        comp_mask: u32, pd: Handle<Pd>, xrcd: Handle<Xrcd>, create_flags: u32, max_tso_header: u16,
-        rwq_ind_tbl: *mut c_void, rx_hash_conf: ibv_rx_hash_conf, source_qpn: u32,
-        send_ops_flags: u64,
+        qp_context: *mut c_void, send_cq: Handle<ibv_cq>, recv_cq: Handle<ibv_cq>,
+        srq: Handle<ibv_srq>, cap: ibv_qp_cap, qp_type: u32, sq_sig_all: c_int,
+        comp_mask: u32, pd: Handle<ibv_pd>, xrcd: Handle<ibv_xrcd>, create_flags: u32,
+        max_tso_header: u16, rwq_ind_tbl: *mut c_void, rx_hash_conf: ibv_rx_hash_conf,
+        source_qpn: u32, send_ops_flags: u64,
     }
 
     struct ibv_qp_open_attr {
-        comp_mask: u32, qp_num: u32, xrcd: Handle<Xrcd>, qp_context: *mut c_void, qp_type: u32,
+        comp_mask: u32, qp_num: u32, xrcd: Handle<ibv_xrcd>, qp_context: *mut c_void, qp_type: u32,
     }
 
     struct ibv_qp_attr {

@@ -1,7 +1,7 @@
 //! The structures and constants of `<infiniband/verbs.h>`, under their C names.
 //!
-//! A C enumeration is a `u32`, since a caller can pass any value. A pointer to one of our objects
-//! is a [`Handle`](crate::handle::Handle).
+//! A C enumeration is a `u32`, since a caller can pass any value. A pointer to the visible part of
+//! one of our objects is a [`Handle`](crate::handle::Handle).
 
 mod attributes;
 mod constants;

@@ -1,32 +1,11 @@
-//! The tables of function pointers through which the header's inline functions call.
+//! The extended tables of function pointers, which lie around a context and a queue pair.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_void;
 
-use libc::{pthread_cond_t, pthread_mutex_t};
-
-use super::{ibv_context, ibv_qp};
-use crate::handle::Handle;
-use crate::verbs::{CompChannel, Context};
-
-/// An entry point's address, or null for an operation that the header reports as unsupported.
-pub type Op = *const ();
+use super::objects::{Op, ibv_context, ibv_qp};
 
 c_types! {
     "infiniband/verbs.h";
-
-    struct ibv_context_ops {
-        _compat_query_device: Op, _compat_query_port: Op, _compat_alloc_pd: Op,
-        _compat_dealloc_pd: Op, _compat_reg_mr: Op, _compat_rereg_mr: Op, _compat_dereg_mr: Op,
-        alloc_mw: Op, bind_mw: Op, dealloc_mw: Op,
-        _compat_create_cq: Op, poll_cq: Op, req_notify_cq: Op, _compat_cq_event: Op,
-        _compat_resize_cq: Op, _compat_destroy_cq: Op,
-        _compat_create_srq: Op, _compat_modify_srq: Op, _compat_query_srq: Op,
-        _compat_destroy_srq: Op, post_srq_recv: Op,
-        _compat_create_qp: Op, _compat_query_qp: Op, _compat_modify_qp: Op, _compat_destroy_qp: Op,
-        post_send: Op, post_recv: Op,
-        _compat_create_ah: Op, _compat_destroy_ah: Op,
-        _compat_attach_mcast: Op, _compat_detach_mcast: Op, _compat_async_event: Op,
-    }
 
     /// The extended operations. They lie before the `ibv_context`, so the table grows at the front.
     struct verbs_context {
@@ -49,27 +28,6 @@ c_types! {
         _ABI_placeholder3: u64,
         sz: usize,
         context: ibv_context,
-    }
-
-    /// Begins as an `ibv_cq` does, and every CQ here is one of these.
-    struct ibv_cq_ex {
-        context: Handle<Context>,
-        channel: Handle<CompChannel>,
-        cq_context: *mut c_void,
-        handle: u32,
-        cqe: c_int,
-        mutex: pthread_mutex_t,
-        cond: pthread_cond_t,
-        comp_events_completed: u32,
-        async_events_completed: u32,
-        comp_mask: u32,
-        status: u32,
-        wr_id: u64,
-        start_poll: Op, next_poll: Op, end_poll: Op,
-        read_opcode: Op, read_vendor_err: Op, read_byte_len: Op, read_imm_data: Op,
-        read_qp_num: Op, read_src_qp: Op, read_wc_flags: Op, read_slid: Op, read_sl: Op,
-        read_dlid_path_bits: Op, read_completion_ts: Op, read_cvlan: Op, read_flow_tag: Op,
-        read_tm_info: Op, read_completion_wallclock_ns: Op,
     }
 
     struct ibv_qp_ex {

@@ -4,8 +4,8 @@ use std::ffi::c_int;
 
 use rxe_core::work::Sge;
 
+use super::objects::{ibv_ah, ibv_mr, ibv_mw};
 use crate::handle::Handle;
-use crate::verbs::{Ah, Mr, Mw};
 
 c_types! {
     "infiniband/verbs.h";
@@ -45,18 +45,18 @@ c_types! {
     }
 
     struct ibv_wr_ud as "__typeof__(((struct ibv_send_wr *)0)->wr.ud)" {
-        ah: Handle<Ah>,
+        ah: Handle<ibv_ah>,
         remote_qpn: u32,
         remote_qkey: u32,
     }
 
     struct ibv_wr_bind_mw as "__typeof__(((struct ibv_send_wr *)0)->bind_mw)" {
-        mw: Handle<Mw>,
+        mw: Handle<ibv_mw>,
         rkey: u32,
         bind_info: ibv_mw_bind_info,
     }
 
-    struct ibv_mw_bind_info { mr: Handle<Mr>, addr: u64, length: u64, mw_access_flags: u32 }
+    struct ibv_mw_bind_info { mr: Handle<ibv_mr>, addr: u64, length: u64, mw_access_flags: u32 }
 
     struct ibv_mw_bind { wr_id: u64, send_flags: u32, bind_info: ibv_mw_bind_info }
 

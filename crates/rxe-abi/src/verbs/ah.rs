@@ -14,6 +14,7 @@ use crate::call;
 use crate::checking;
 use crate::error::{Error, Result, required};
 use crate::handle::{Handle, Out, Visible, fresh_number, object};
+use crate::kind::Kind;
 use crate::sys::*;
 
 /// The network header at the start of a received datagram's buffer.
@@ -27,7 +28,7 @@ pub struct Ah {
     number: u32,
     _permit: Permit,
 }
-object!(Ah, "address handle", |ah| handle == ah.number);
+object!(Ah, ibv_ah, |ah| handle == ah.number);
 
 pub(super) fn route(context: &Context, address: &ibv_ah_attr) -> Result<Route> {
     if address.is_global == 0 {
@@ -39,10 +40,10 @@ pub(super) fn route(context: &Context, address: &ibv_ah_attr) -> Result<Route> {
     Ok(context.inner.route(Destination { gid, source_index, traffic_class, hop_limit })?)
 }
 
-fn create(pd: Handle<Pd>, address: &ibv_ah_attr) -> Result<Handle<Ah>> {
+fn create(pd: Handle<ibv_pd>, address: &ibv_ah_attr) -> Result<Handle<ibv_ah>> {
     let (context, number) = (&pd.get()?.context, fresh_number());
     let c = Visible::new(ibv_ah { context: Handle::to(context), pd, handle: number });
-    checking::limits::one_more::<Ah>(rxe_check::Limit::Ahs)?;
+    checking::limits::one_more(Kind::Ah, rxe_check::Limit::Ahs)?;
     let _permit = context.inner.permit_address_handle()?;
     Ok(Handle::new(Ah { c, route: route(context, address)?, pd: pd.share()?, number, _permit }))
 }
@@ -71,7 +72,7 @@ fn arrival(area: &HeaderArea) -> Result<Route> {
 
 /// The way back to the sender of a datagram.
 fn reply_address(
-    context: Handle<Context>,
+    context: Handle<ibv_context>,
     port_num: u8,
     completion: Option<&ibv_wc>,
     area: Option<&HeaderArea>,
@@ -105,13 +106,16 @@ fn reply_address(
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn ibv_create_ah(pd: Handle<Pd>, address: Option<&ibv_ah_attr>) -> Handle<Ah> {
+pub extern "C" fn ibv_create_ah(
+    pd: Handle<ibv_pd>,
+    address: Option<&ibv_ah_attr>,
+) -> Handle<ibv_ah> {
     call::null("ibv_create_ah", || create(pd, required(address, "attr")?))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_init_ah_from_wc(
-    context: Handle<Context>,
+    context: Handle<ibv_context>,
     port: u8,
     completion: Option<&ibv_wc>,
     area: Option<&HeaderArea>,
@@ -125,17 +129,17 @@ extern "C" fn ibv_init_ah_from_wc(
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_create_ah_from_wc(
-    pd: Handle<Pd>,
+    pd: Handle<ibv_pd>,
     completion: Option<&ibv_wc>,
     area: Option<&HeaderArea>,
     port: u8,
-) -> Handle<Ah> {
+) -> Handle<ibv_ah> {
     call::null("ibv_create_ah_from_wc", || {
         create(pd, &reply_address(Handle::to(&pd.get()?.context), port, completion, area)?)
     })
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn ibv_destroy_ah(ah: Handle<Ah>) -> c_int {
+pub extern "C" fn ibv_destroy_ah(ah: Handle<ibv_ah>) -> c_int {
     call::errno("ibv_destroy_ah", || ah.destroy())
 }

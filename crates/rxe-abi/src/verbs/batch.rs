@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use rxe_core::limits;
 use rxe_core::work::{Buffers, SendFlags, SendRequest, Sge, Target, Work};
 
-use super::Qp;
+use super::watched::Watched;
 use crate::checking;
 use crate::error::{Error, Result};
 
@@ -82,21 +82,21 @@ impl Batch {
     /// # Safety
     ///
     /// The registered buffers are the device's until their requests complete.
-    pub unsafe fn post(&mut self, qp: &Qp) -> Result {
+    pub unsafe fn post(&mut self, qp: &Watched<rxe_runtime::Qp>) -> Result {
         self.error.take().map_or(Ok(()), Err)?;
-        let mut posting = qp.inner.posting()?;
+        let mut posting = qp.posting()?;
         self.each(|request, buffers| Ok(posting.check(request, buffers)?))?;
         let listed = self.requests.iter().map(|(request, data)| match data {
             Data::Registered(part) => (request, &self.sges[part.clone()]),
             Data::Inline(_) => (request, &[][..]),
         });
-        checking::work::admit_batch(qp, listed)?;
+        checking::work::admit_batch(qp.token(), listed)?;
         if self.requests.len() > posting.room() as usize {
             return Err(Error::quiet(libc::ENOMEM));
         }
         // SAFETY: the caller's promise.
         self.each(|request, buffers| unsafe {
-            checking::work::push(qp, &mut posting, request, buffers)
+            checking::work::push(qp.token(), &mut posting, request, buffers)
         })
     }
 

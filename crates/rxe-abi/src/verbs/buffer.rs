@@ -3,10 +3,10 @@
 use std::ffi::{c_int, c_void};
 use std::sync::Arc;
 
-use super::Pd;
 use crate::call;
 use crate::error::{Error, Result, required};
 use crate::handle::{Handle, Out, object};
+use crate::sys::{ibv_buf, ibv_pd};
 
 /// Its regions keep it mapped, even after the program has freed it.
 pub struct Buffer {
@@ -15,12 +15,12 @@ pub struct Buffer {
     /// The address of the domain that it was allocated from.
     pd: usize,
 }
-object!(Buffer, "buffer");
+object!(Buffer, ibv_buf);
 
 /// A reference for a region, if that lies in the buffer and belongs to its domain.
 pub(super) fn backing(
-    buffer: Handle<Buffer>,
-    pd: Handle<Pd>,
+    buffer: Handle<ibv_buf>,
+    pd: Handle<ibv_pd>,
     addr: *mut c_void,
     length: usize,
 ) -> Result<Arc<Buffer>> {
@@ -41,9 +41,9 @@ impl Drop for Buffer {
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_alloc_buf(
-    pd: Handle<Pd>,
+    pd: Handle<ibv_pd>,
     length: usize,
-    out: Out<Handle<Buffer>>,
+    out: Out<Handle<ibv_buf>>,
 ) -> *mut c_void {
     const PROTECTION: c_int = libc::PROT_READ | libc::PROT_WRITE;
     const KIND: c_int = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
@@ -62,13 +62,13 @@ extern "C" fn ibv_alloc_buf(
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn ibv_free_buf(buffer: Handle<Buffer>) {
+extern "C" fn ibv_free_buf(buffer: Handle<ibv_buf>) {
     call::null("ibv_free_buf", || buffer.release().map(drop));
 }
 
 /// `ENODATA` says that no dma-buf is behind the buffer.
 #[unsafe(no_mangle)]
-extern "C" fn ibv_export_buf_dmabuf_fd(buffer: Handle<Buffer>) -> c_int {
+extern "C" fn ibv_export_buf_dmabuf_fd(buffer: Handle<ibv_buf>) -> c_int {
     call::minus_one("ibv_export_buf_dmabuf_fd", || {
         buffer.get().and(Err(Error::quiet(libc::ENODATA)))
     })

@@ -11,12 +11,13 @@ use rxe_core::queue::Arm;
 use rxe_runtime::CqSpec;
 
 use super::critical::Critical;
-use super::events::Watched;
-use super::{CompChannel, Context, cq_ex};
+use super::watched::Watched;
+use super::{CompChannel, Context};
 use crate::call;
 use crate::checking;
 use crate::error::{Error, Result};
 use crate::handle::{Handle, Visible, field, fresh_number, object};
+use crate::kind::Kind;
 use crate::sys::*;
 
 /// On an adapter a vector picks an interrupt. Here there is none, and all are alike.
@@ -32,7 +33,7 @@ pub struct Cq {
     context: Arc<Context>,
     number: u32,
 }
-object!(Cq, "completion queue", |cq| handle == cq.number);
+object!(Cq, ibv_cq, |cq| handle == cq.number);
 
 impl Drop for Cq {
     fn drop(&mut self) {
@@ -52,14 +53,19 @@ pub(super) fn round_up(entries: u32, allowed: Range, limit: Limit) -> Result<u32
     })
 }
 
-pub(super) fn create(context: Handle<Context>, wanted: &ibv_cq_init_attr_ex) -> Result<Handle<Cq>> {
+/// `operations` has the functions of the extended interface, if the queue is to have that.
+pub(super) fn create(
+    context: Handle<ibv_context>,
+    wanted: &ibv_cq_init_attr_ex,
+    operations: ibv_cq_ex,
+) -> Result<Handle<ibv_cq>> {
     let &ibv_cq_init_attr_ex { cqe, cq_context, channel, comp_vector, .. } = wanted;
     let opened = context.get()?;
     if comp_vector >= VECTORS {
         return Err(Error::invalid(format!("the completion vector must be below {VECTORS}")));
     }
     checking::limits::size(Limit::Vectors, "comp_vector + 1", comp_vector + 1)?;
-    checking::limits::one_more::<Cq>(Limit::Cqs)?;
+    checking::limits::one_more(Kind::Cq, Limit::Cqs)?;
     let capacity = round_up(cqe, CQ_ENTRIES, Limit::CqEntries)?;
     let inner = Watched::new(|token| {
         let channel = channel.optional().map(|channel| &channel.inner);
@@ -68,14 +74,7 @@ pub(super) fn create(context: Handle<Context>, wanted: &ibv_cq_init_attr_ex) -> 
     let (cqe, handle) = (inner.capacity() as c_int, fresh_number());
     channel.optional().inspect(|channel| channel.count_queues(1));
     let cq = Handle::new(Cq {
-        c: Visible::new(ibv_cq_ex {
-            context,
-            channel,
-            cq_context,
-            handle,
-            cqe,
-            ..cq_ex::operations()
-        }),
+        c: Visible::new(ibv_cq_ex { context, channel, cq_context, handle, cqe, ..operations }),
         inner,
         current: Critical::default(),
         channel: channel.share_optional(),
@@ -83,36 +82,36 @@ pub(super) fn create(context: Handle<Context>, wanted: &ibv_cq_init_attr_ex) -> 
         number: handle,
     });
     cq.get()?.inner.announce(cq);
-    checking::work::cq_sized(cq.get()?);
+    checking::work::cq_sized(cq.get()?.inner.token(), cq.address(), cqe as u32);
     Ok(cq)
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn ibv_create_cq(
-    context: Handle<Context>,
+    context: Handle<ibv_context>,
     cqe: u32,
     cq_context: *mut c_void,
-    channel: Handle<CompChannel>,
+    channel: Handle<ibv_comp_channel>,
     comp_vector: u32,
-) -> Handle<Cq> {
+) -> Handle<ibv_cq> {
     let wanted =
         ibv_cq_init_attr_ex { cqe, cq_context, channel, comp_vector, ..Default::default() };
-    call::null("ibv_create_cq", || create(context, &wanted))
+    call::null("ibv_create_cq", || create(context, &wanted, ibv_cq_ex::default()))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn ibv_resize_cq(cq: Handle<Cq>, entries: u32) -> c_int {
+extern "C" fn ibv_resize_cq(cq: Handle<ibv_cq>, entries: u32) -> c_int {
     call::errno("ibv_resize_cq", || {
-        let cq = cq.named()?;
+        let (address, cq) = (cq.address(), cq.named()?);
         cq.inner.resize(round_up(entries, CQ_ENTRIES, Limit::CqEntries)?)?;
-        checking::work::cq_sized(cq);
+        checking::work::cq_sized(cq.inner.token(), address, cq.inner.capacity());
         field!(cq.c => cqe = cq.inner.capacity() as c_int);
         Ok(())
     })
 }
 
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ibv_destroy_cq(cq: Handle<Cq>) -> c_int {
+pub extern "C-unwind" fn ibv_destroy_cq(cq: Handle<ibv_cq>) -> c_int {
     let destroy = |patience| {
         let Cq { inner, context, .. } = cq.get()?;
         Ok(inner.retire(cq, context, patience)? && cq.destroy().map(|()| true)?)
@@ -147,7 +146,7 @@ pub(super) fn translate(completion: &Completion) -> ibv_wc {
     }
 }
 
-pub unsafe extern "C" fn poll_cq(cq: Handle<Cq>, room: c_int, mut out: *mut ibv_wc) -> c_int {
+pub unsafe extern "C" fn poll_cq(cq: Handle<ibv_cq>, room: c_int, mut out: *mut ibv_wc) -> c_int {
     let outcome = call::briskly("ibv_poll_cq", || {
         if room < 0 || room > 0 && out.is_null() {
             return Err(Error::invalid("wc is null, or num_entries is negative"));
@@ -155,7 +154,7 @@ pub unsafe extern "C" fn poll_cq(cq: Handle<Cq>, room: c_int, mut out: *mut ibv_
         let cq = cq.get()?;
         // SAFETY: the array has `room` entries, and no more are taken.
         let count = cq.inner.poll(room as usize, |completion| unsafe {
-            checking::work::polled(cq, &completion);
+            checking::work::polled(cq.inner.token(), &completion);
             out.write(translate(&completion));
             out = out.add(1);
         })?;
@@ -167,7 +166,7 @@ pub unsafe extern "C" fn poll_cq(cq: Handle<Cq>, room: c_int, mut out: *mut ibv_
     outcome.unwrap_or(-1)
 }
 
-pub extern "C" fn req_notify_cq(cq: Handle<Cq>, solicited_only: c_int) -> c_int {
+pub extern "C" fn req_notify_cq(cq: Handle<ibv_cq>, solicited_only: c_int) -> c_int {
     let arm = if solicited_only == 0 { Arm::Any } else { Arm::Solicited };
     call::briskly("ibv_req_notify_cq", || Ok(cq.get()?.inner.arm(arm)?)).err().unwrap_or(0)
 }

@@ -4,7 +4,7 @@ use std::ffi::c_int;
 
 use rxe_core::Time;
 
-use super::{Context, Cq, cq, wall_clock};
+use super::{Cq, cq, wall_clock};
 use crate::call;
 use crate::checking;
 use crate::error::{Result, offered, required};
@@ -12,9 +12,9 @@ use crate::handle::{Handle, field};
 use crate::sys::*;
 
 pub extern "C" fn create_cq_ex(
-    context: Handle<Context>,
+    context: Handle<ibv_context>,
     wanted: Option<&ibv_cq_init_attr_ex>,
-) -> Handle<Cq> {
+) -> Handle<ibv_cq> {
     call::null("ibv_create_cq_ex", || {
         let wanted = required(wanted, "cq_attr")?;
         let stamps =
@@ -24,14 +24,14 @@ pub extern "C" fn create_cq_ex(
         if wanted.comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS != 0 {
             offered(wanted.flags, IBV_CREATE_CQ_ATTR_SINGLE_THREADED)?;
         }
-        cq::create(context, wanted)
+        cq::create(context, wanted, operations())
     })
 }
 
 /// Makes a function that reads something from the current completion and its time.
 macro_rules! reader {
     (|$wc:pat_param, $time:pat_param| -> $type:ty $value:block) => {{
-        unsafe extern "C" fn read(cq: Handle<Cq>) -> $type {
+        unsafe extern "C" fn read(cq: Handle<ibv_cq>) -> $type {
             let pick = |&mut ($wc, $time): &mut (ibv_wc, Time)| $value;
             // SAFETY: these calls come between `ibv_start_poll` and `ibv_end_poll`.
             cq.optional().map_or(0, |cq| unsafe { cq.current.with(pick) })
@@ -40,7 +40,7 @@ macro_rules! reader {
     }};
 }
 
-pub(super) fn operations() -> ibv_cq_ex {
+fn operations() -> ibv_cq_ex {
     ibv_cq_ex {
         start_poll: start_poll as Op,
         next_poll: next_poll as Op,
@@ -69,7 +69,7 @@ pub(super) fn operations() -> ibv_cq_ex {
 #[inline]
 unsafe fn advance(cq: &Cq) -> Result<c_int> {
     let count = cq.inner.poll(1, |completion| {
-        checking::work::polled(cq, &completion);
+        checking::work::polled(cq.inner.token(), &completion);
         let wc = cq::translate(&completion);
         call::taken();
         field!(cq.c => wr_id = wc.wr_id);
@@ -80,7 +80,7 @@ unsafe fn advance(cq: &Cq) -> Result<c_int> {
     Ok(if count == 0 { libc::ENOENT } else { 0 })
 }
 
-extern "C" fn start_poll(cq: Handle<Cq>, attributes: Option<&ibv_poll_cq_attr>) -> c_int {
+extern "C" fn start_poll(cq: Handle<ibv_cq>, attributes: Option<&ibv_poll_cq_attr>) -> c_int {
     let outcome = call::briskly("ibv_start_poll", || {
         offered(attributes.map_or(0, |attributes| attributes.comp_mask), 0_u32)?;
         let cq = cq.get()?;
@@ -100,11 +100,11 @@ extern "C" fn start_poll(cq: Handle<Cq>, attributes: Option<&ibv_poll_cq_attr>) 
     outcome.unwrap_or_else(|errno| errno)
 }
 
-unsafe extern "C" fn next_poll(cq: Handle<Cq>) -> c_int {
+unsafe extern "C" fn next_poll(cq: Handle<ibv_cq>) -> c_int {
     // SAFETY: this call comes between `ibv_start_poll` and `ibv_end_poll`.
     call::briskly("ibv_next_poll", || unsafe { advance(cq.get()?) }).unwrap_or_else(|errno| errno)
 }
 
-extern "C" fn end_poll(cq: Handle<Cq>) {
+extern "C" fn end_poll(cq: Handle<ibv_cq>) {
     cq.optional().inspect(|cq| cq.current.leave());
 }

@@ -25,14 +25,14 @@ pub struct Device {
     pub name: String,
     guid: u64,
 }
-object!(Device, "device");
+object!(Device, ibv_device);
 
 impl Device {
-    pub fn of(info: &DeviceInfo) -> Handle<Self> {
+    pub fn of(info: &DeviceInfo) -> Handle<ibv_device> {
         between_forks(|| Self::find_or_add(info))
     }
 
-    fn find_or_add(info: &DeviceInfo) -> Handle<Self> {
+    fn find_or_add(info: &DeviceInfo) -> Handle<ibv_device> {
         let (name, guid) = (info.name.clone(), info.guid());
         let mut known = lock(&KNOWN);
         if let Some(device) = known.iter().find(|old| old.name == name && old.guid == guid) {
@@ -72,7 +72,7 @@ pub fn devices(engine: &Engine) -> Result<Vec<DeviceInfo>> {
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn ibv_get_device_list(count: Out<c_int>) -> *mut Handle<Device> {
+pub extern "C" fn ibv_get_device_list(count: Out<c_int>) -> *mut Handle<ibv_device> {
     // As on a machine with no adapter, the list is empty and not an error.
     call::null("ibv_get_device_list", || {
         let infos = call::null("ibv_get_device_list", || devices(&*engine()?));
@@ -82,13 +82,13 @@ pub extern "C" fn ibv_get_device_list(count: Out<c_int>) -> *mut Handle<Device> 
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn ibv_free_device_list(list: *mut Handle<Device>) {
+pub unsafe extern "C" fn ibv_free_device_list(list: *mut Handle<ibv_device>) {
     // SAFETY: it is null or from `ibv_get_device_list`.
     _ = call::run("ibv_free_device_list", || unsafe { free_list(list) });
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn ibv_get_device_name(device: Handle<Device>) -> *const c_char {
+extern "C" fn ibv_get_device_name(device: Handle<ibv_device>) -> *const c_char {
     call::null("ibv_get_device_name", || {
         let c = device.get()?.c.as_ptr().cast_const();
         Ok(c.wrapping_byte_add(std::mem::offset_of!(ibv_device, name)).cast())
@@ -96,12 +96,12 @@ extern "C" fn ibv_get_device_name(device: Handle<Device>) -> *const c_char {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn ibv_get_device_guid(device: Handle<Device>) -> u64 {
+extern "C" fn ibv_get_device_guid(device: Handle<ibv_device>) -> u64 {
     call::null("ibv_get_device_guid", || Ok(device.get()?.guid.to_be()))
 }
 
 /// The index is the kernel's, and -1 says that it has none.
 #[unsafe(no_mangle)]
-extern "C" fn ibv_get_device_index(_: Handle<Device>) -> c_int {
+extern "C" fn ibv_get_device_index(_: Handle<ibv_device>) -> c_int {
     -1
 }

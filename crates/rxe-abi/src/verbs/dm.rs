@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 use std::sync::Arc;
 
-use super::{Context, Mr, Pd, mr};
+use super::{Context, Mr, mr};
 use crate::call;
 use crate::checking;
 use crate::error::{Error, offered, required};
@@ -16,13 +16,13 @@ pub struct Dm {
     inner: rxe_runtime::DeviceMemory,
     context: Arc<Context>,
 }
-object!(Dm, "device memory");
+object!(Dm, ibv_dm);
 
 /// Device memory is known only by offsets from its start, so any alignment holds.
 pub extern "C" fn alloc_dm(
-    context: Handle<Context>,
+    context: Handle<ibv_context>,
     attributes: Option<&ibv_alloc_dm_attr>,
-) -> Handle<Dm> {
+) -> Handle<ibv_dm> {
     call::null("ibv_alloc_dm", || {
         let attributes = required(attributes, "attr")?;
         offered(attributes.comp_mask, 0_u32)?;
@@ -42,7 +42,7 @@ pub extern "C" fn alloc_dm(
     })
 }
 
-pub extern "C" fn free_dm(dm: Handle<Dm>) -> c_int {
+pub extern "C" fn free_dm(dm: Handle<ibv_dm>) -> c_int {
     call::errno("ibv_free_dm", || dm.destroy())
 }
 
@@ -52,7 +52,7 @@ fn narrow(offset: u64) -> usize {
 }
 
 unsafe extern "C" fn memcpy_to_dm(
-    dm: Handle<Dm>,
+    dm: Handle<ibv_dm>,
     offset: u64,
     from: *const u8,
     length: usize,
@@ -65,7 +65,7 @@ unsafe extern "C" fn memcpy_to_dm(
 
 unsafe extern "C" fn memcpy_from_dm(
     into: *mut u8,
-    dm: Handle<Dm>,
+    dm: Handle<ibv_dm>,
     offset: u64,
     length: usize,
 ) -> c_int {
@@ -80,12 +80,12 @@ unsafe extern "C" fn memcpy_from_dm(
 }
 
 pub extern "C" fn reg_dm_mr(
-    pd: Handle<Pd>,
-    dm: Handle<Dm>,
+    pd: Handle<ibv_pd>,
+    dm: Handle<ibv_dm>,
     offset: u64,
     length: usize,
     flags: u32,
-) -> Handle<Mr> {
+) -> Handle<ibv_mr> {
     call::null("ibv_reg_dm_mr", || {
         let (pd, dm) = (pd.share()?, dm.share()?);
         let inner = dm.inner.register(&pd.inner, narrow(offset), length, mr::rights(flags)?)?;

@@ -6,8 +6,8 @@ use rxe_control::DeviceInfo;
 use rxe_core::wire::DEFAULT_PKEY;
 use rxe_net::interface::MAX_GIDS;
 
+use super::PORT;
 use super::query::{fill, port_info};
-use super::{Context, PORT};
 use crate::call;
 use crate::error::{Error, Result, required};
 use crate::handle::{Handle, Out};
@@ -34,7 +34,7 @@ fn no_flags(flags: u32) -> Result {
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_query_gid(
-    context: Handle<Context>,
+    context: Handle<ibv_context>,
     port: u8,
     index: c_int,
     // Bytes, because programs pass addresses that are not aligned as the union is.
@@ -50,7 +50,7 @@ extern "C" fn ibv_query_gid(
 /// Private to rdma-core, but its tools call it. The type is 1 for RoCEv2.
 #[unsafe(no_mangle)]
 extern "C" fn ibv_query_gid_type(
-    context: Handle<Context>,
+    context: Handle<ibv_context>,
     port: u8,
     index: u32,
     out: Out<u32>,
@@ -63,7 +63,7 @@ extern "C" fn ibv_query_gid_type(
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn _ibv_query_gid_ex(
-    context: Handle<Context>,
+    context: Handle<ibv_context>,
     port: u32,
     index: u32,
     out: *mut ibv_gid_entry,
@@ -80,7 +80,7 @@ unsafe extern "C" fn _ibv_query_gid_ex(
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn _ibv_query_gid_table(
-    context: Handle<Context>,
+    context: Handle<ibv_context>,
     out: *mut ibv_gid_entry,
     room: usize,
     flags: u32,
@@ -105,7 +105,7 @@ unsafe extern "C" fn _ibv_query_gid_table(
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_query_pkey(
-    context: Handle<Context>,
+    context: Handle<ibv_context>,
     port: u8,
     index: c_int,
     out: Out<u16>,
@@ -121,7 +121,7 @@ extern "C" fn ibv_query_pkey(
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn ibv_get_pkey_index(context: Handle<Context>, port: u8, pkey: u16) -> c_int {
+extern "C" fn ibv_get_pkey_index(context: Handle<ibv_context>, port: u8, pkey: u16) -> c_int {
     call::minus_one("ibv_get_pkey_index", || {
         port_info(context, port)?;
         if u16::from_be(pkey) == DEFAULT_PKEY { Ok(0) } else { Err(Error::quiet(libc::ENOENT)) }

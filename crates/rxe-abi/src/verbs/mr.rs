@@ -8,7 +8,7 @@ use rxe_core::memory::Access;
 use rxe_core::work::Sge;
 use rxe_runtime::Registration;
 
-use super::{Buffer, Pd, buffer, lock};
+use super::{Pd, buffer, lock};
 use crate::call;
 use crate::checking;
 use crate::error::{Error, Result, offered, required};
@@ -24,7 +24,7 @@ pub struct Mr {
     memory: Option<Arc<dyn Any + Send + Sync>>,
     number: u32,
 }
-object!(Mr, "memory region", |mr| handle == mr.number);
+object!(Mr, ibv_mr, |mr| handle == mr.number);
 
 impl Mr {
     pub(super) fn publish(
@@ -32,7 +32,7 @@ impl Mr {
         pd: Arc<Pd>,
         addr: *mut c_void,
         memory: Option<Arc<dyn Any + Send + Sync>>,
-    ) -> Handle<Self> {
+    ) -> Handle<ibv_mr> {
         let c = Visible::new(ibv_mr {
             context: Handle::to(&pd.context),
             pd: Handle::to(&pd),
@@ -60,7 +60,7 @@ pub(super) fn rights(flags: u32) -> Result<Access> {
 /// # Safety
 ///
 /// The memory is lent to the device on the terms of `ibv_reg_mr`.
-unsafe fn register(pd: Handle<Pd>, wanted: &ibv_mr_init_attr) -> Result<Handle<Mr>> {
+unsafe fn register(pd: Handle<ibv_pd>, wanted: &ibv_mr_init_attr) -> Result<Handle<ibv_mr>> {
     let &ibv_mr_init_attr { length, access: flags, comp_mask, addr, .. } = wanted;
     offered(comp_mask, IBV_REG_MR_MASK_ADDR | IBV_REG_MR_MASK_IOVA | IBV_REG_MR_MASK_BUF)?;
     let has = |bit: u32| comp_mask & u64::from(bit) != 0;
@@ -82,12 +82,12 @@ unsafe fn register(pd: Handle<Pd>, wanted: &ibv_mr_init_attr) -> Result<Handle<M
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_reg_mr_iova2(
-    pd: Handle<Pd>,
+    pd: Handle<ibv_pd>,
     addr: *mut c_void,
     length: usize,
     iova: u64,
     access: u32,
-) -> Handle<Mr> {
+) -> Handle<ibv_mr> {
     let comp_mask = (IBV_REG_MR_MASK_ADDR | IBV_REG_MR_MASK_IOVA).into();
     let wanted = ibv_mr_init_attr { length, access, comp_mask, iova, addr, ..Default::default() };
     // SAFETY: the program means to lend the memory.
@@ -96,12 +96,12 @@ unsafe extern "C" fn ibv_reg_mr_iova2(
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_reg_buf_mr(
-    pd: Handle<Pd>,
-    buf: Handle<Buffer>,
+    pd: Handle<ibv_pd>,
+    buf: Handle<ibv_buf>,
     addr: *mut c_void,
     length: usize,
     access: u32,
-) -> Handle<Mr> {
+) -> Handle<ibv_mr> {
     let comp_mask = (IBV_REG_MR_MASK_ADDR | IBV_REG_MR_MASK_BUF).into();
     let wanted = ibv_mr_init_attr { length, access, comp_mask, addr, buf, ..Default::default() };
     // SAFETY: the program means to lend the memory.
@@ -110,41 +110,41 @@ unsafe extern "C" fn ibv_reg_buf_mr(
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_reg_mr_iova(
-    pd: Handle<Pd>,
+    pd: Handle<ibv_pd>,
     addr: *mut c_void,
     length: usize,
     iova: u64,
     flags: u32,
-) -> Handle<Mr> {
+) -> Handle<ibv_mr> {
     // SAFETY: the same call under an older name.
     unsafe { ibv_reg_mr_iova2(pd, addr, length, iova, flags) }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_reg_mr(
-    pd: Handle<Pd>,
+    pd: Handle<ibv_pd>,
     addr: *mut c_void,
     length: usize,
     flags: u32,
-) -> Handle<Mr> {
+) -> Handle<ibv_mr> {
     // SAFETY: the same call, with the memory known by its own address.
     unsafe { ibv_reg_mr_iova2(pd, addr, length, addr.addr() as u64, flags) }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_reg_mr_ex(
-    pd: Handle<Pd>,
+    pd: Handle<ibv_pd>,
     attributes: Option<&ibv_mr_init_attr>,
-) -> Handle<Mr> {
+) -> Handle<ibv_mr> {
     // SAFETY: the program means to lend the memory.
     call::null("ibv_reg_mr_ex", || unsafe { register(pd, required(attributes, "mr_init_attr")?) })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_rereg_mr(
-    mr: Handle<Mr>,
+    mr: Handle<ibv_mr>,
     changes: u32,
-    pd: Handle<Pd>,
+    pd: Handle<ibv_pd>,
     addr: *mut c_void,
     length: usize,
     flags: u32,
@@ -187,7 +187,7 @@ unsafe extern "C" fn ibv_rereg_mr(
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn ibv_dereg_mr(mr: Handle<Mr>) -> c_int {
+extern "C" fn ibv_dereg_mr(mr: Handle<ibv_mr>) -> c_int {
     call::errno("ibv_dereg_mr", || {
         if lock(&mr.get()?.inner).0.has_windows() {
             return Err(rxe_runtime::Error::WindowBound.into());
@@ -197,7 +197,7 @@ extern "C" fn ibv_dereg_mr(mr: Handle<Mr>) -> c_int {
 }
 
 pub unsafe extern "C" fn advise_mr(
-    pd: Handle<Pd>,
+    pd: Handle<ibv_pd>,
     advice: u32,
     flags: u32,
     sges: *const Sge,

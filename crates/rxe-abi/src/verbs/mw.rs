@@ -4,25 +4,24 @@ use std::ffi::c_int;
 use std::sync::Arc;
 
 use rxe_core::memory::{Access, Bind, WindowKind};
-use rxe_core::work::{Buffers, SendRequest, Target, Work};
 use rxe_core::{Lkey, Rkey};
 
-use super::{Pd, Qp, post};
+use super::Pd;
 use crate::call;
 use crate::checking;
-use crate::error::{Error, Result, required};
+use crate::error::{Error, Result};
 use crate::handle::{Handle, Visible, field, object};
 use crate::sys::*;
 
 #[repr(C)]
 pub struct Mw {
-    c: Visible<ibv_mw>,
+    pub(super) c: Visible<ibv_mw>,
     inner: rxe_runtime::Mw,
     pd: Arc<Pd>,
 }
-object!(Mw, "memory window", |mw| handle == mw.inner.rkey().0);
+object!(Mw, ibv_mw, |mw| handle == mw.inner.rkey().0);
 
-pub extern "C" fn alloc_mw(pd: Handle<Pd>, r#type: u32) -> Handle<Mw> {
+pub extern "C" fn alloc_mw(pd: Handle<ibv_pd>, r#type: u32) -> Handle<ibv_mw> {
     call::null("ibv_alloc_mw", || {
         let kind = match r#type {
             IBV_MW_TYPE_1 => WindowKind::Type1,
@@ -37,14 +36,14 @@ pub extern "C" fn alloc_mw(pd: Handle<Pd>, r#type: u32) -> Handle<Mw> {
     })
 }
 
-pub extern "C" fn dealloc_mw(mw: Handle<Mw>) -> c_int {
+pub extern "C" fn dealloc_mw(mw: Handle<ibv_mw>) -> c_int {
     call::errno("ibv_dealloc_mw", || mw.destroy())
 }
 
 /// The work that binds a window. Of `tag`, the low eight bits go into its new key. A type 2
 /// window shows that key at once, for the programs that read it there.
 pub(super) fn bind(
-    mw: Handle<Mw>,
+    mw: Handle<ibv_mw>,
     kind: WindowKind,
     tag: u32,
     to: &ibv_mw_bind_info,
@@ -61,24 +60,5 @@ pub(super) fn bind(
         address: to.addr,
         length: to.length,
         access: Access::from_bits_truncate(to.mw_access_flags),
-    })
-}
-
-pub extern "C" fn bind_mw(qp: Handle<Qp>, mw: Handle<Mw>, request: Option<&ibv_mw_bind>) -> c_int {
-    call::errno("ibv_bind_mw", || {
-        let (window, request) = (mw.get()?, required(request, "mw_bind")?);
-        let tag = field!(window.c => rkey).wrapping_add(1);
-        let bind = bind(mw, WindowKind::Type1, tag, &request.bind_info)?;
-        let request = SendRequest {
-            id: request.wr_id,
-            work: Work::Bind(bind),
-            flags: post::flags(request.send_flags),
-            target: Target::Connected,
-        };
-        let (qp, none) = (qp.get()?, Buffers::Registered(&[]));
-        // SAFETY: the program means to lend the window's bytes to the peer.
-        unsafe { checking::work::push(qp, &mut qp.inner.posting()?, &request, none) }?;
-        field!(window.c => rkey = bind.rkey.0);
-        Ok(())
     })
 }

@@ -8,6 +8,7 @@ use crate::call;
 use crate::checking;
 use crate::error::{offered, required};
 use crate::handle::{Handle, Visible, fresh_number, object};
+use crate::kind::Kind;
 use crate::sys::*;
 
 #[repr(C)]
@@ -20,7 +21,7 @@ pub struct Pd {
     pub context: Arc<Context>,
     number: u32,
 }
-object!(Pd, "protection domain", |pd| handle == pd.number);
+object!(Pd, ibv_pd, |pd| handle == pd.number);
 
 /// A thread domain. Its queue pairs are on a shard of their own, while there are shards to spare.
 #[repr(C)]
@@ -29,12 +30,12 @@ pub struct Td {
     pub(super) shard: usize,
     context: Arc<Context>,
 }
-object!(Td, "thread domain");
+object!(Td, ibv_td);
 
 #[unsafe(no_mangle)]
-pub extern "C" fn ibv_alloc_pd(context: Handle<Context>) -> Handle<Pd> {
+pub extern "C" fn ibv_alloc_pd(context: Handle<ibv_context>) -> Handle<ibv_pd> {
     call::null("ibv_alloc_pd", || {
-        checking::limits::one_more::<Pd>(rxe_check::Limit::Pds)?;
+        checking::limits::one_more(Kind::Pd, rxe_check::Limit::Pds)?;
         let number = fresh_number();
         Ok(Handle::new(Pd {
             c: Visible::new(ibv_pd { context, handle: number }),
@@ -49,9 +50,9 @@ pub extern "C" fn ibv_alloc_pd(context: Handle<Context>) -> Handle<Pd> {
 
 /// The man page leaves it to the provider which buffers come from a domain's allocator. None does.
 pub extern "C" fn alloc_parent_domain(
-    context: Handle<Context>,
+    context: Handle<ibv_context>,
     attributes: Option<&ibv_parent_domain_init_attr>,
-) -> Handle<Pd> {
+) -> Handle<ibv_pd> {
     call::null("ibv_alloc_parent_domain", || {
         let &ibv_parent_domain_init_attr { pd, td, comp_mask, .. } = required(attributes, "attr")?;
         let known = IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT;
@@ -70,14 +71,14 @@ pub extern "C" fn alloc_parent_domain(
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn ibv_dealloc_pd(pd: Handle<Pd>) -> c_int {
+pub extern "C" fn ibv_dealloc_pd(pd: Handle<ibv_pd>) -> c_int {
     call::errno("ibv_dealloc_pd", || pd.destroy())
 }
 
 pub extern "C" fn alloc_td(
-    context: Handle<Context>,
+    context: Handle<ibv_context>,
     attributes: Option<&ibv_td_init_attr>,
-) -> Handle<Td> {
+) -> Handle<ibv_td> {
     call::null("ibv_alloc_td", || {
         offered(required(attributes, "init_attr")?.comp_mask, 0_u32)?;
         rxe_runtime::Error::unless_room(0, "a thread domain")?;
@@ -86,6 +87,6 @@ pub extern "C" fn alloc_td(
     })
 }
 
-pub extern "C" fn dealloc_td(td: Handle<Td>) -> c_int {
+pub extern "C" fn dealloc_td(td: Handle<ibv_td>) -> c_int {
     call::errno("ibv_dealloc_td", || td.destroy())
 }

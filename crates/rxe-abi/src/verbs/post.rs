@@ -1,4 +1,5 @@
-//! `ibv_post_send`, `ibv_post_recv` and `ibv_post_srq_recv`. They neither allocate nor lock.
+//! `ibv_post_send`, `ibv_post_recv`, `ibv_post_srq_recv` and `ibv_bind_mw`. They neither allocate
+//! nor lock.
 
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
@@ -10,11 +11,11 @@ use rxe_core::work::{Buffers, Remote, SendFlags, SendRequest, Sge, Target, Work}
 use rxe_core::{Qpn, Rkey, Srqn, limits};
 use rxe_runtime::Posting;
 
-use super::{Ah, Qp, Srq, mw};
+use super::{Qp, mw};
 use crate::call;
 use crate::checking;
-use crate::error::{Error, Result};
-use crate::handle::{self, Handle, Out};
+use crate::error::{Error, Result, required};
+use crate::handle::{self, Handle, Out, field};
 use crate::sys::*;
 
 #[inline]
@@ -28,7 +29,7 @@ pub(super) fn remote(rkey: u32, address: u64) -> Remote {
 }
 
 #[inline]
-pub(super) fn datagram(ah: Handle<Ah>, qpn: u32, qkey: u32) -> Result<Target> {
+pub(super) fn datagram(ah: Handle<ibv_ah>, qpn: u32, qkey: u32) -> Result<Target> {
     Ok(Target::Datagram { route: ah.get()?.route, qpn: Qpn::new(qpn), qkey })
 }
 
@@ -120,7 +121,9 @@ unsafe fn push(qp: &Qp, posting: &mut Posting<'_>, wr: &ibv_send_wr) -> Result {
         let inline = wr.send_flags & IBV_SEND_INLINE != 0
             && matches!(work, Work::Send(_) | Work::Write { .. })
             && sges.len() <= limits::SGES.max as usize;
-        let mut push = |buffers: Buffers<'_>| checking::work::push(qp, posting, &request, buffers);
+        let mut push = |buffers: Buffers<'_>| {
+            checking::work::push(qp.inner.token(), posting, &request, buffers)
+        };
         match sges {
             _ if !inline => push(Buffers::Registered(sges))?,
             [only] => push(Buffers::Inline(&[inline_bytes(only)?]))?,
@@ -152,7 +155,7 @@ fn post_list<T>(
 }
 
 pub unsafe extern "C" fn post_send(
-    qp: Handle<Qp>,
+    qp: Handle<ibv_qp>,
     first: *const ibv_send_wr,
     bad: Out<*const ibv_send_wr>,
 ) -> c_int {
@@ -191,7 +194,7 @@ unsafe fn each_receive(
 }
 
 pub unsafe extern "C" fn post_recv(
-    qp: Handle<Qp>,
+    qp: Handle<ibv_qp>,
     first: *const ibv_recv_wr,
     bad: Out<*const ibv_recv_wr>,
 ) -> c_int {
@@ -203,7 +206,7 @@ pub unsafe extern "C" fn post_recv(
 }
 
 pub unsafe extern "C" fn post_srq_recv(
-    srq: Handle<Srq>,
+    srq: Handle<ibv_srq>,
     first: *const ibv_recv_wr,
     bad: Out<*const ibv_recv_wr>,
 ) -> c_int {
@@ -211,5 +214,28 @@ pub unsafe extern "C" fn post_srq_recv(
         let srq = &srq.get()?.inner;
         // SAFETY: the list is as the man page asks, and its buffers are the device's from now on.
         unsafe { each_receive(cursor, srq.token(), |id, sges| srq.post(id, sges)) }
+    })
+}
+
+pub extern "C" fn bind_mw(
+    qp: Handle<ibv_qp>,
+    mw: Handle<ibv_mw>,
+    request: Option<&ibv_mw_bind>,
+) -> c_int {
+    call::errno("ibv_bind_mw", || {
+        let (window, request) = (mw.get()?, required(request, "mw_bind")?);
+        let tag = field!(window.c => rkey).wrapping_add(1);
+        let bind = mw::bind(mw, WindowKind::Type1, tag, &request.bind_info)?;
+        let request = SendRequest {
+            id: request.wr_id,
+            work: Work::Bind(bind),
+            flags: flags(request.send_flags),
+            target: Target::Connected,
+        };
+        let (qp, none) = (&qp.get()?.inner, Buffers::Registered(&[]));
+        // SAFETY: the program means to lend the window's bytes to the peer.
+        unsafe { checking::work::push(qp.token(), &mut qp.posting()?, &request, none) }?;
+        field!(window.c => rkey = bind.rkey.0);
+        Ok(())
     })
 }

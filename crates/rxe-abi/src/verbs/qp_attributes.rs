@@ -63,7 +63,11 @@ fn changes(qp: &Qp, attr: &ibv_qp_attr, bits: u32) -> Result<Changes> {
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn ibv_modify_qp(qp: Handle<Qp>, attr: Option<&ibv_qp_attr>, mask: u32) -> c_int {
+pub extern "C" fn ibv_modify_qp(
+    qp: Handle<ibv_qp>,
+    attr: Option<&ibv_qp_attr>,
+    mask: u32,
+) -> c_int {
     call::errno("ibv_modify_qp", || {
         let (qp, attr) = (qp.named()?, required(attr, "attr")?);
         let changes = changes(qp, attr, mask)?;
@@ -81,7 +85,7 @@ pub extern "C" fn ibv_modify_qp(qp: Handle<Qp>, attr: Option<&ibv_qp_attr>, mask
 
 #[unsafe(no_mangle)]
 pub extern "C" fn ibv_query_qp(
-    qp: Handle<Qp>,
+    qp: Handle<ibv_qp>,
     out: Out<ibv_qp_attr>,
     _mask: u32,
     init_out: Out<ibv_qp_init_attr>,
@@ -123,6 +127,6 @@ pub extern "C" fn ibv_query_qp(
 
 /// A message's last byte is placed last, but the others are not placed in any stated order.
 #[unsafe(no_mangle)]
-extern "C" fn ibv_query_qp_data_in_order(_: Handle<Qp>, _opcode: u32, _flags: u32) -> c_int {
+extern "C" fn ibv_query_qp_data_in_order(_: Handle<ibv_qp>, _opcode: u32, _flags: u32) -> c_int {
     0
 }

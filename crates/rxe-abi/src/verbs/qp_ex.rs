@@ -13,7 +13,7 @@ use rxe_core::{Lkey, Rkey, Srqn};
 
 use super::batch::Batch;
 use super::post::{self, remote};
-use super::{Ah, Mw, Qp, mw};
+use super::{Qp, mw};
 use crate::call;
 use crate::error::{Error, Result, required};
 use crate::handle::{Handle, array, field};
@@ -44,7 +44,7 @@ pub(super) fn offered_on(kind: QpKind) -> u32 {
 /// Makes a function that changes the batch. It cannot fail: an error waits for `ibv_wr_complete`.
 macro_rules! setter {
     (|$batch:ident, $qp:pat_param $(, $argument:ident: $type:ty)*| $body:expr) => {{
-        unsafe extern "C" fn call(qp: Handle<Qp>, $($argument: $type),*) {
+        unsafe extern "C" fn call(qp: Handle<ibv_qp>, $($argument: $type),*) {
             let Some(qp @ Qp { batch: Some(batch), .. }) = qp.optional() else { return };
             let change = |$batch: &mut Batch, $qp: &Qp| -> Result { $body };
             // SAFETY: see the head of the file.
@@ -94,12 +94,12 @@ pub(super) fn operations() -> ibv_qp_ex {
             let length = length.try_into().or(Err(Error::invalid("a flush is under 4 GiB")))?;
             Work::Flush { remote: remote(rkey, at), length, whole_region: level != 0, placement }
         }),
-        wr_bind_mw: builder!(window: Handle<Mw>, rkey: u32, to: Option<&ibv_mw_bind_info> => {
+        wr_bind_mw: builder!(window: Handle<ibv_mw>, rkey: u32, to: Option<&ibv_mw_bind_info> => {
             Work::Bind(mw::bind(window, WindowKind::Type2, rkey, required(to, "bind_info")?)?)
         }),
         wr_local_inv: builder!(rkey: u32 => Work::Invalidate(Rkey(rkey))),
 
-        wr_set_ud_addr: setter!(|batch, _, ah: Handle<Ah>, qpn: u32, qkey: u32| {
+        wr_set_ud_addr: setter!(|batch, _, ah: Handle<ibv_ah>, qpn: u32, qkey: u32| {
             batch.set_target(post::datagram(ah, qpn, qkey)?)
         }),
         wr_set_xrc_srqn: setter!(|batch, _, srqn: u32| batch.set_target(Target::Xrc(Srqn(srqn)))),
@@ -126,18 +126,18 @@ pub(super) fn operations() -> ibv_qp_ex {
     }
 }
 
-extern "C" fn start(qp: Handle<Qp>) {
+extern "C" fn start(qp: Handle<ibv_qp>) {
     if let Some(Qp { batch: Some(batch), .. }) = qp.optional() {
         batch.enter();
     }
 }
 
-unsafe extern "C" fn complete(qp: Handle<Qp>) -> c_int {
+unsafe extern "C" fn complete(qp: Handle<ibv_qp>) -> c_int {
     let errno = call::giving("ibv_wr_complete", || {
         let qp = qp.get()?;
         let batch = qp.batch.as_ref().ok_or(Error::NOT_OFFERED)?;
         // SAFETY: see the head of the file.
-        unsafe { batch.with(|batch| batch.post(qp)) }
+        unsafe { batch.with(|batch| batch.post(&qp.inner)) }
     })
     .err()
     .unwrap_or(0);
@@ -146,7 +146,7 @@ unsafe extern "C" fn complete(qp: Handle<Qp>) -> c_int {
     errno
 }
 
-unsafe extern "C" fn abort(qp: Handle<Qp>) {
+unsafe extern "C" fn abort(qp: Handle<ibv_qp>) {
     if let Some(Qp { batch: Some(batch), .. }) = qp.optional() {
         // SAFETY: see the head of the file.
         unsafe { batch.with(Batch::clear) };
@@ -155,6 +155,6 @@ unsafe extern "C" fn abort(qp: Handle<Qp>) {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn ibv_qp_to_qp_ex(qp: Handle<Qp>) -> Handle<Qp> {
+extern "C" fn ibv_qp_to_qp_ex(qp: Handle<ibv_qp>) -> Handle<ibv_qp> {
     call::null("ibv_qp_to_qp_ex", || qp.get()?.batch.as_ref().map(|_| qp).ok_or(Error::NOT_OFFERED))
 }

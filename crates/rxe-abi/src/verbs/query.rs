@@ -9,7 +9,7 @@ use rxe_core::{Mtu, limits, wire};
 use rxe_net::interface::MAX_GIDS;
 use rxe_runtime::{MAX_DEVICE_MEMORY, MAX_KEYS, MAX_OBJECTS, MAX_SHARDS};
 
-use super::{Context, PORT, c_string};
+use super::{PORT, c_string};
 use crate::call;
 use crate::checking;
 use crate::error::{Error, Result, offered, required};
@@ -121,7 +121,7 @@ pub fn port_attributes(info: &DeviceInfo) -> ibv_port_attr {
 }
 
 /// The device as it is now, if `port` is its port.
-pub(super) fn port_info(context: Handle<Context>, port: impl Into<u32>) -> Result<DeviceInfo> {
+pub(super) fn port_info(context: Handle<ibv_context>, port: impl Into<u32>) -> Result<DeviceInfo> {
     check_port(port)?;
     Ok(context.get()?.inner.info()?)
 }
@@ -149,7 +149,10 @@ pub(super) unsafe fn fill<T>(to: *mut T, size: usize, value: &T) -> Result {
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn ibv_query_device(context: Handle<Context>, out: Out<ibv_device_attr>) -> c_int {
+pub extern "C" fn ibv_query_device(
+    context: Handle<ibv_context>,
+    out: Out<ibv_device_attr>,
+) -> c_int {
     call::errno("ibv_query_device", || {
         required(out, "device_attr")?.write(device_attributes(&context.get()?.inner.info()?));
         Ok(())
@@ -157,7 +160,7 @@ pub extern "C" fn ibv_query_device(context: Handle<Context>, out: Out<ibv_device
 }
 
 pub unsafe extern "C" fn query_device_ex(
-    context: Handle<Context>,
+    context: Handle<ibv_context>,
     input_mask: Option<&u32>,
     out: *mut ibv_device_attr_ex,
     size: usize,
@@ -173,7 +176,7 @@ pub unsafe extern "C" fn query_device_ex(
 }
 
 pub unsafe extern "C" fn query_port(
-    context: Handle<Context>,
+    context: Handle<ibv_context>,
     port: u8,
     out: *mut ibv_port_attr,
     size: usize,
@@ -187,7 +190,7 @@ pub unsafe extern "C" fn query_port(
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ibv_query_port(
-    context: Handle<Context>,
+    context: Handle<ibv_context>,
     port: u8,
     out: *mut ibv_port_attr,
 ) -> c_int {
@@ -196,7 +199,11 @@ pub unsafe extern "C" fn ibv_query_port(
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn ibv_query_port_speed(context: Handle<Context>, port: u32, out: Out<u64>) -> c_int {
+extern "C" fn ibv_query_port_speed(
+    context: Handle<ibv_context>,
+    port: u32,
+    out: Out<u64>,
+) -> c_int {
     call::errno("ibv_query_port_speed", || {
         // In units of 100 Mb/s.
         let speed = if port_info(context, port)?.up { SPEED.1 / 100 } else { 0 };
@@ -205,7 +212,10 @@ extern "C" fn ibv_query_port_speed(context: Handle<Context>, port: u32, out: Out
     })
 }
 
-pub extern "C" fn query_rt_values(_: Handle<Context>, out: Option<&mut ibv_values_ex>) -> c_int {
+pub extern "C" fn query_rt_values(
+    _: Handle<ibv_context>,
+    out: Option<&mut ibv_values_ex>,
+) -> c_int {
     call::errno("ibv_query_rt_values_ex", || {
         let values = required(out, "values")?;
         offered(values.comp_mask, IBV_VALUES_MASK_RAW_CLOCK)?;

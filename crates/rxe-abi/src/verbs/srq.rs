@@ -8,12 +8,13 @@ use rxe_core::limits::QUEUE_DEPTH;
 use rxe_runtime::SrqSpec;
 
 use super::cq::round_up;
-use super::events::Watched;
-use super::{Context, Cq, Pd, Xrcd};
+use super::watched::Watched;
+use super::{Cq, Pd, Xrcd};
 use crate::call;
 use crate::checking;
 use crate::error::{Error, Result, offered, required};
 use crate::handle::{Handle, Out, Visible, fresh_number, object};
+use crate::kind::Kind;
 use crate::sys::*;
 
 #[repr(C)]
@@ -24,17 +25,17 @@ pub struct Srq {
     pd: Arc<Pd>,
     number: u32,
 }
-object!(Srq, "shared receive queue", |srq| handle == srq.number);
+object!(Srq, ibv_srq, |srq| handle == srq.number);
 
 /// Creates a queue, and writes its real size back to `wanted`.
 fn create(
-    pd: Handle<Pd>,
+    pd: Handle<ibv_pd>,
     srq_context: *mut std::ffi::c_void,
     wanted: &mut ibv_srq_attr,
     xrc: Option<(Arc<Xrcd>, Arc<Cq>)>,
-) -> Result<Handle<Srq>> {
+) -> Result<Handle<ibv_srq>> {
     let domain = pd.share()?;
-    checking::limits::one_more::<Srq>(Limit::Srqs)?;
+    checking::limits::one_more(Kind::Srq, Limit::Srqs)?;
     checking::limits::size(Limit::SrqSges, "max_sge", wanted.max_sge)?;
     let (depth, sges) =
         (round_up(wanted.max_wr, QUEUE_DEPTH, Limit::SrqDepth)?, wanted.max_sge.max(1));
@@ -56,9 +57,9 @@ fn create(
 
 #[unsafe(no_mangle)]
 pub extern "C" fn ibv_create_srq(
-    pd: Handle<Pd>,
+    pd: Handle<ibv_pd>,
     wanted: Option<&mut ibv_srq_init_attr>,
-) -> Handle<Srq> {
+) -> Handle<ibv_srq> {
     call::null("ibv_create_srq", || {
         let wanted = required(wanted, "srq_init_attr")?;
         create(pd, wanted.srq_context, &mut wanted.attr, None)
@@ -66,9 +67,9 @@ pub extern "C" fn ibv_create_srq(
 }
 
 pub extern "C" fn create_srq_ex(
-    _: Handle<Context>,
+    _: Handle<ibv_context>,
     wanted: Option<&mut ibv_srq_init_attr_ex>,
-) -> Handle<Srq> {
+) -> Handle<ibv_srq> {
     const XRC: u32 = IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ;
     call::null("ibv_create_srq_ex", || {
         let wanted = required(wanted, "srq_init_attr_ex")?;
@@ -90,7 +91,7 @@ pub extern "C" fn create_srq_ex(
 /// After a resize, `wanted` has the real size.
 #[unsafe(no_mangle)]
 extern "C" fn ibv_modify_srq(
-    srq: Handle<Srq>,
+    srq: Handle<ibv_srq>,
     wanted: Option<&mut ibv_srq_attr>,
     mask: u32,
 ) -> c_int {
@@ -111,7 +112,7 @@ extern "C" fn ibv_modify_srq(
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn ibv_query_srq(srq: Handle<Srq>, out: Out<ibv_srq_attr>) -> c_int {
+extern "C" fn ibv_query_srq(srq: Handle<ibv_srq>, out: Out<ibv_srq_attr>) -> c_int {
     call::errno("ibv_query_srq", || {
         let srq = &srq.named()?.inner;
         let (max_wr, max_sge, srq_limit) = (srq.depth(), srq.sges(), srq.low_water());
@@ -120,7 +121,7 @@ extern "C" fn ibv_query_srq(srq: Handle<Srq>, out: Out<ibv_srq_attr>) -> c_int {
     })
 }
 
-pub extern "C" fn get_srq_num(srq: Handle<Srq>, out: Out<u32>) -> c_int {
+pub extern "C" fn get_srq_num(srq: Handle<ibv_srq>, out: Out<u32>) -> c_int {
     call::errno("ibv_get_srq_num", || {
         // Only XRC queues have numbers.
         let number = srq.get()?.inner.number().ok_or(Error::NOT_OFFERED)?;
@@ -130,7 +131,7 @@ pub extern "C" fn get_srq_num(srq: Handle<Srq>, out: Out<u32>) -> c_int {
 }
 
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ibv_destroy_srq(srq: Handle<Srq>) -> c_int {
+pub extern "C-unwind" fn ibv_destroy_srq(srq: Handle<ibv_srq>) -> c_int {
     let destroy = |patience| {
         let Srq { inner, pd, .. } = srq.get()?;
         Ok(inner.retire(srq, &pd.context, patience)? && srq.destroy().map(|()| true)?)

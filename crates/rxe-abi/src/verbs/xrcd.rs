@@ -10,7 +10,7 @@ use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::sync::{Arc, Mutex, Weak};
 
-use super::events::Watched;
+use super::watched::Watched;
 use super::{Context, lock};
 use crate::call;
 use crate::checking;
@@ -30,15 +30,15 @@ pub struct Xrcd {
     pub(super) domain: Arc<Domain>,
     pub(super) context: Arc<Context>,
 }
-object!(Xrcd, "XRC domain");
+object!(Xrcd, ibv_xrcd);
 
 impl Xrcd {
     /// A new domain, which no file names.
-    pub fn unnamed(context: Handle<Context>) -> Result<Self> {
+    pub fn unnamed(context: Handle<ibv_context>) -> Result<Self> {
         Self::new(context, Domain::new(context.get()?, None)?)
     }
 
-    fn new(context: Handle<Context>, domain: Arc<Domain>) -> Result<Self> {
+    fn new(context: Handle<ibv_context>, domain: Arc<Domain>) -> Result<Self> {
         Ok(Self { c: Visible::new(ibv_xrcd { context }), domain, context: context.share()? })
     }
 }
@@ -92,9 +92,9 @@ impl Domain {
 }
 
 pub unsafe extern "C" fn open_xrcd(
-    context: Handle<Context>,
+    context: Handle<ibv_context>,
     wanted: Option<&ibv_xrcd_init_attr>,
-) -> Handle<Xrcd> {
+) -> Handle<ibv_xrcd> {
     const BOTH: u32 = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS;
     call::null("ibv_open_xrcd", || {
         checking::limits::feature(rxe_check::Limit::Capabilities, "XRC", IBV_DEVICE_XRC)?;
@@ -116,6 +116,6 @@ pub unsafe extern "C" fn open_xrcd(
     })
 }
 
-pub extern "C" fn close_xrcd(xrcd: Handle<Xrcd>) -> c_int {
+pub extern "C" fn close_xrcd(xrcd: Handle<ibv_xrcd>) -> c_int {
     call::errno("ibv_close_xrcd", || xrcd.destroy())
 }
