@@ -95,7 +95,12 @@ fn draining_failing_and_resetting_beside_a_poster_strand_no_request() -> Result<
             qp.connect(qp.endpoint())?;
             eventually(|| take().is_some());
             qp.drain()?;
-            assert_eq!(rig.device.wait_event(PATIENCE)?, Event::Drained(qp.id()));
+            let mut event = rig.device.wait_event(PATIENCE)?;
+            // One of its own requests from before the reset may arrive half-way through `connect`.
+            if event == Event::Established(qp.id()) {
+                event = rig.device.wait_event(PATIENCE)?;
+            }
+            assert_eq!(event, Event::Drained(qp.id()));
             qp.resume()?;
             if round % 2 == 1 {
                 qp.abort()?;
