@@ -109,4 +109,6 @@ void flood(void)
 		printf("completed %d\n", completed);
 	}
 	barrier();
+	/* Packets are still flowing, and those that leave while a process exits may not be counted. */
+	CHECK(!ibv_destroy_qp(end.qp));
 }
