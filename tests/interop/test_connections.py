@@ -32,7 +32,10 @@ def test_mckey_receives_from_its_group(link):
     common = ["stdbuf", "-oL", "mckey", "-m", "233.252.0.2", "-C", 5, "-S", link.cell.path_mtu]
     receiver = link.server.start(*common, "-b", link.address(link.server))
     receiver.wait_for_output("joined")
-    link.client.start(*common, "-b", link.address(link.client), "-s").wait()
+    # The sender exits as soon as it has posted, and kernel rxe discards what its worker has not yet
+    # sent. So that worker must preempt it.
+    meek = [] if link.client.is_ours else ["chrt", "--idle", 0]
+    link.client.start(*meek, *common, "-b", link.address(link.client), "-s").wait()
     assert "data transfers complete" in receiver.wait().stdout
 
 
