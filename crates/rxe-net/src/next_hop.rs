@@ -1,14 +1,22 @@
 //! Whether the neighbour on the way to a peer is there.
 
+use std::cell::Cell;
 use std::io;
 use std::net::{IpAddr, SocketAddr, SocketAddrV6};
 use std::num::NonZeroU32;
+use std::time::{Duration, Instant};
 
 use socket2::{Domain, Socket, Type};
 
 use crate::netlink::{Neighbour, Netlink, RouteQuery};
 
 const DISCARD_PORT: u16 = 9;
+/// For how long a thread that makes many connections to one peer need not ask about it again.
+const MEMORY: Duration = Duration::from_millis(20);
+
+thread_local! {
+    static KNOWN: Cell<Option<(NextHop, Instant)>> = const { Cell::new(None) };
+}
 
 /// The way to a peer, whose first step is the peer itself or a router.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -25,7 +33,12 @@ impl NextHop {
     /// Whether the kernel has yet to learn the neighbour's hardware address. Where it cannot be
     /// asked, the answer is no.
     pub fn is_unknown(&self) -> bool {
-        self.neighbour().is_ok_and(|neighbour| neighbour != Neighbour::Known)
+        if KNOWN.get().is_some_and(|(hop, since)| hop == *self && since.elapsed() < MEMORY) {
+            return false;
+        }
+        let unknown = self.neighbour().is_ok_and(|neighbour| neighbour != Neighbour::Known);
+        KNOWN.set((!unknown).then(|| (*self, Instant::now())));
+        unknown
     }
 
     /// Has the kernel search for the neighbour if need be, and says whether it is searching. A link

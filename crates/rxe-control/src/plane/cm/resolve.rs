@@ -61,8 +61,11 @@ pub(super) fn resolve(
         local.set_port(port);
     }
     // Several interfaces may have the local address, and then the route decides.
-    let (mut devices, leading) = (devices.to_vec(), interface::leading_to(target).ok().flatten());
-    devices.sort_by_key(|device| Some(device.ifindex) != leading);
+    let mut devices = devices.to_vec();
+    if devices.len() > 1 {
+        let leading = interface::leading_to(target).ok().flatten();
+        devices.sort_by_key(|device| Some(device.ifindex) != leading);
+    }
     let (device, source) = locate(&devices, local).map_err(|refusal| match bound {
         false if !target.is_loopback() => Refusal::RouteOffDevices(target, local.ip()),
         _ => refusal,
