@@ -11,9 +11,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::checking::objects;
 use crate::error::{Error, Result, required};
 use crate::kind::Kind;
+use crate::lifetimes;
 
 /// An object that C code can hold.
 pub trait Object: 'static {
@@ -55,7 +55,7 @@ impl<C: Part> Handle<C> {
     /// Gives the program a reference, which [`Handle::destroy`] or [`Handle::release`] ends.
     pub fn own<T: Object<C = C>>(object: Arc<T>) -> Self {
         let handle = Self(Arc::into_raw(object).cast::<u8>().wrapping_add(T::OFFSET), PhantomData);
-        objects::born(T::KIND, handle.address());
+        lifetimes::born(T::KIND, handle.address());
         handle
     }
 
@@ -68,7 +68,8 @@ impl<C: Part> Handle<C> {
     #[inline]
     pub fn optional(&self) -> Option<&C::Whole> {
         // SAFETY: a handle that is not null points into a live object.
-        (!self.0.is_null() && !objects::is_dead(self.0.addr())).then(|| unsafe { &*self.object() })
+        (!self.0.is_null() && !lifetimes::is_dead(self.0.addr()))
+            .then(|| unsafe { &*self.object() })
     }
 
     /// The object, for the length of a call.
@@ -106,7 +107,7 @@ impl<C: Part> Handle<C> {
         self.get()?;
         // SAFETY: this takes back the reference that `own` gave out; the program is done with it.
         let object = unsafe { Arc::from_raw(self.object()) };
-        objects::died(C::Whole::KIND, self.address(), &object);
+        lifetimes::died(C::Whole::KIND, self.address(), &object);
         Ok(object)
     }
 
@@ -265,11 +266,11 @@ pub unsafe fn free_list<T>(list: *mut Handle<T>) -> Result {
             unsafe { libc::free(self.0) }
         }
     }
-    if objects::is_dead(list.addr()) {
+    if lifetimes::is_dead(list.addr()) {
         return Err(Error::invalid("the list has been freed already"));
     }
     if !list.is_null() {
-        objects::free("device list", list.addr(), Block(list.cast()));
+        lifetimes::free("device list", list.addr(), Block(list.cast()));
     }
     Ok(())
 }

@@ -28,6 +28,7 @@ mod handle;
 mod kind;
 #[cfg(test)]
 mod layout;
+mod lifetimes;
 mod netlink;
 mod not_offered;
 mod rsockets;

@@ -12,6 +12,7 @@ mod data_path;
 mod fault;
 mod next_hop;
 mod receiver;
+mod send_sockets;
 mod sender;
 mod settings;
 mod sys;

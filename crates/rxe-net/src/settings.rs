@@ -3,7 +3,7 @@
 use std::env;
 use std::path::Path;
 
-use crate::sender::{SOURCE_PORTS, Sharing};
+use crate::send_sockets::{SOURCE_PORTS, Sharing};
 use crate::{Capture, CaptureError, Faults, FaultsError};
 
 /// How a [`DataPath`](crate::DataPath) sends, and what it does besides.

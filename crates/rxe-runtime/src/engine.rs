@@ -4,13 +4,27 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
-use rxe_control::inventory::InventoryWriter;
 use rxe_control::{Client, DeviceId, DeviceInfo, Notice};
 use rxe_net::{Capture, Faults};
 
-use crate::birth::Birth;
 use crate::device::Device;
-use crate::{Error, cm, lock, process};
+use crate::process::{self, Resident};
+use crate::session::Session;
+use crate::switchboard::Switchboard;
+use crate::{Error, between_forks, lock};
+
+/// Locked only between forks. A forked child finds its parent's here too, and passes them over.
+static ENGINES: Mutex<Engines> = Mutex::new(Engines { shared: Weak::new(), all: Vec::new() });
+
+struct Engines {
+    /// The one that [`Engine::shared`] hands out.
+    shared: Weak<Engine>,
+    all: Vec<Weak<Engine>>,
+}
+
+fn engines<R>(body: impl FnOnce(&mut Engines) -> R) -> R {
+    between_forks(|| body(&mut lock(&ENGINES)))
+}
 
 /// Where a client's notices go.
 type OnNotice = Box<dyn FnMut(Notice) + Send>;
@@ -28,13 +42,11 @@ pub struct Overrides {
 
 /// A connection to a control plane. It lasts as long as anything that was opened through it.
 pub struct Engine {
-    client: Client,
+    pub(crate) session: Arc<Session>,
     pub(crate) overrides: Overrides,
     pub(crate) devices: Mutex<Vec<Weak<Device>>>,
     gone: AtomicBool,
-    pub(crate) cm: cm::Table,
-    pub(crate) birth: Birth,
-    inventory: OnceLock<Option<Arc<InventoryWriter>>>,
+    pub(crate) switchboard: Switchboard,
 }
 
 impl Engine {
@@ -43,19 +55,20 @@ impl Engine {
     pub fn shared(
         connect: impl FnOnce(OnNotice) -> Result<Client, rxe_control::Error>,
     ) -> Result<Arc<Self>, Error> {
-        let usable = |engine: &Arc<Self>| !engine.is_gone();
-        let existing = process::registry().shared.upgrade();
+        let usable = |engine: &Arc<Self>| engine.check_process().is_ok() && !engine.is_gone();
+        let existing = engines(|engines| engines.shared.upgrade());
         if let Some(engine) = existing.filter(usable) {
             return Ok(engine);
         }
         let engine = Self::new(connect, Overrides::default())?;
-        // Engines are dropped only once the registry is unlocked.
-        let mut registry = process::registry();
-        let rival = registry.shared.upgrade();
-        if !rival.as_ref().is_some_and(usable) {
-            registry.shared = Arc::downgrade(&engine);
-        }
-        drop(registry);
+        // Engines are dropped only once the list is unlocked.
+        let rival = engines(|Engines { shared, .. }| {
+            let rival = shared.upgrade();
+            if !rival.as_ref().is_some_and(usable) {
+                *shared = Arc::downgrade(&engine);
+            }
+            rival
+        });
         Ok(rival.filter(usable).unwrap_or(engine))
     }
 
@@ -74,22 +87,35 @@ impl Engine {
             }
         }))?;
         let engine = Arc::new(Self {
-            client,
+            session: Arc::new(Session::new(client)),
             overrides,
             devices: Mutex::default(),
             gone: AtomicBool::new(false),
-            cm: cm::Table::default(),
-            birth: Birth::now(),
-            inventory: OnceLock::new(),
+            switchboard: Switchboard::default(),
         });
         this.get_or_init(|| Arc::downgrade(&engine));
-        process::registry().engines.push(Arc::downgrade(&engine));
+        process::enrol(&engine);
+        engines(|Engines { all, .. }| {
+            all.retain(|engine| engine.strong_count() > 0);
+            all.push(Arc::downgrade(&engine));
+        });
         Ok(engine)
+    }
+
+    /// Those that this process has made.
+    pub(crate) fn all() -> impl Iterator<Item = Arc<Self>> {
+        let all = engines(|engines| engines.all.clone());
+        all.into_iter().filter_map(|it| it.upgrade()).filter(|it| it.check_process().is_ok())
+    }
+
+    /// Fails in a forked child.
+    pub(crate) fn check_process(&self) -> Result<(), Error> {
+        self.session.birth.check()
     }
 
     /// The connection.
     pub fn client(&self) -> &Client {
-        &self.client
+        &self.session.client
     }
 
     /// Whether the daemon has gone.
@@ -99,12 +125,7 @@ impl Engine {
 
     /// The devices as they are now.
     pub fn devices(&self) -> Result<Vec<DeviceInfo>, Error> {
-        Ok(self.client.devices_by_preference()?)
-    }
-
-    /// Where the process lists its objects. The first call asks the daemon.
-    pub(crate) fn inventory(&self) -> Option<Arc<InventoryWriter>> {
-        self.inventory.get_or_init(|| self.client.open_inventory().map(Arc::new)).clone()
+        Ok(self.client().devices_by_preference()?)
     }
 
     pub(crate) fn open_devices(&self) -> Vec<Arc<Device>> {
@@ -115,14 +136,14 @@ impl Engine {
         self.open_devices().into_iter().find(|device| device.id == id)
     }
 
-    fn notice(self: &Arc<Self>, notice: Notice) {
+    fn notice(&self, notice: Notice) {
         match notice {
             Notice::DeviceAdded(_) => {}
             Notice::Mirrored { sent, route, mut packet } => {
-                self.cm.record(sent, &route, &mut packet)
+                self.switchboard.record(sent, &route, &mut packet)
             }
-            Notice::Cm(id, event) => self.cm.deliver(self, id, event),
-            Notice::Sought { id, peer, found } => self.cm.sought(id, peer, found),
+            Notice::Cm(id, event) => self.switchboard.deliver(self.client(), id, event),
+            Notice::Sought { id, peer, found } => self.switchboard.sought(id, peer, found),
             Notice::DeviceChanged { device: info, port_changed, gids_changed } => {
                 if let Some(device) = self.device(info.id) {
                     device.changed(info, port_changed, gids_changed);
@@ -132,8 +153,14 @@ impl Engine {
             Notice::DaemonGone => {
                 self.gone.store(true, Relaxed);
                 self.open_devices().iter().for_each(|device| device.lose());
-                self.cm.lose();
+                self.switchboard.lose();
             }
         }
+    }
+}
+
+impl Resident for Engine {
+    fn abandon(&self) {
+        self.client().abandon_after_fork();
     }
 }

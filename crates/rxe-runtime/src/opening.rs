@@ -11,9 +11,9 @@ use crate::{Context, Engine, Error, Overrides, lock, orders};
 impl Engine {
     /// Opens a device. All the contexts on it share its shards and keys.
     pub fn open(self: &Arc<Self>, id: DeviceId) -> Result<Context, Error> {
-        self.birth.check()?;
+        self.check_process()?;
         if let Some(device) = self.device(id) {
-            return Context::new(device);
+            return Context::new(self, device);
         }
         orders::listen()?;
         let describe =
@@ -24,7 +24,7 @@ impl Engine {
         (settings.faults, settings.capture) =
             (faults.or(settings.faults), capture.or(settings.capture));
         settings.shared_memory &= !udp_only;
-        let device = Arc::new(Device::new(Arc::clone(self), info.clone(), settings));
+        let device = Arc::new(Device::new(Arc::clone(&self.session), info.clone(), settings));
         {
             let mut devices = lock(&self.devices);
             devices.retain(|device| device.strong_count() > 0);
@@ -34,6 +34,6 @@ impl Engine {
         let device = self.device(id).unwrap_or(device);
         // A notice from just before the device was listed has been missed.
         device.catch_up(&info, describe()?);
-        Context::new(device)
+        Context::new(self, device)
     }
 }

@@ -1,8 +1,8 @@
 //! Carries out what `rxe fail` asks of this process.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Weak};
 
 use rxe_check::run::Order;
 use rxe_core::Qpn;
@@ -12,7 +12,7 @@ use crate::clock::now;
 use crate::device::Device;
 use crate::disturbance::{DOWN, FAULTS, apply};
 use crate::driver::Driver;
-use crate::{AsyncEvent, Error, between_forks, lock, process};
+use crate::{AsyncEvent, Engine, Error, between_forks, lock};
 
 /// Starts the thread that takes orders, if the run allows them and it has not been started.
 pub(crate) fn listen() -> Result<(), Error> {
@@ -32,9 +32,7 @@ pub(crate) fn listen() -> Result<(), Error> {
 }
 
 fn obey(order: Order) -> Result<bool, String> {
-    let engines = process::registry().engines.clone();
-    let devices: Vec<Arc<Device>> =
-        engines.iter().filter_map(Weak::upgrade).flat_map(|it| it.open_devices()).collect();
+    let devices: Vec<Arc<Device>> = Engine::all().flat_map(|it| it.open_devices()).collect();
     let drivers = || devices.iter().flat_map(|device| device.drivers());
     match order {
         Order::FailQp(number) => {

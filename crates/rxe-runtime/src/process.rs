@@ -8,29 +8,30 @@ use std::cell::Cell;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::{mem, panic};
 
 use crate::birth::FORKS;
-use crate::driver::Driver;
-use crate::{Engine, lock, sys};
+use crate::{lock, patiently, sys};
+
+/// Something with threads of its own, which a forked child must never drop.
+pub(crate) trait Resident: Send + Sync {
+    /// Closes its descriptors in a forked child. It may take no lock and allocate nothing.
+    fn abandon(&self) {}
+
+    /// Does what it owes to others as the process exits.
+    fn say_goodbye(&self) {}
+}
 
 /// What the process has open. Entries whose owners are gone are swept out as new ones come.
 pub(crate) struct Registry {
-    /// The engine that [`Engine::shared`] hands out.
-    pub(crate) shared: Weak<Engine>,
-    pub(crate) engines: Vec<Weak<Engine>>,
-    pub(crate) drivers: Vec<Weak<Driver>>,
+    residents: Vec<Weak<dyn Resident>>,
     /// Receive sockets and bells. They are listed only while they are open.
     pub(crate) sockets: Vec<RawFd>,
 }
 
-static REGISTRY: Mutex<Registry> = Mutex::new(Registry {
-    shared: Weak::new(),
-    engines: Vec::new(),
-    drivers: Vec::new(),
-    sockets: Vec::new(),
-});
+static REGISTRY: Mutex<Registry> =
+    Mutex::new(Registry { residents: Vec::new(), sockets: Vec::new() });
 
 thread_local! {
     /// The registry stays locked across `fork`, so that the child finds it whole.
@@ -43,10 +44,13 @@ pub(crate) fn registry() -> MutexGuard<'static, Registry> {
     if !HOOKED.swap(true, Relaxed) {
         sys::install_hooks([before_fork, in_parent, in_child, at_exit]);
     }
-    let mut registry = lock(&REGISTRY);
-    registry.engines.retain(|engine| engine.strong_count() > 0);
-    registry.drivers.retain(|driver| driver.strong_count() > 0);
-    registry
+    lock(&REGISTRY)
+}
+
+pub(crate) fn enrol(resident: &Arc<impl Resident + 'static>) {
+    let residents = &mut registry().residents;
+    residents.retain(|resident| resident.strong_count() > 0);
+    residents.push(Arc::downgrade(resident) as _);
 }
 
 /// Runs `body` while no thread forks, so that a child finds no lock of it taken. It must be brief,
@@ -89,12 +93,10 @@ extern "C" fn in_parent() {
 extern "C" fn in_child() {
     FORKS.fetch_add(1, Relaxed);
     let Ok(Some(mut registry)) = FORKING.try_with(Cell::take) else { return };
-    registry.shared = Weak::new();
     registry.sockets.drain(..).for_each(sys::close_abandoned);
-    registry.drivers.drain(..).for_each(|driver| mem::forget(driver.upgrade()));
-    for engine in registry.engines.drain(..).filter_map(|engine| engine.upgrade()) {
-        engine.client().abandon_after_fork();
-        mem::forget(engine);
+    for resident in registry.residents.drain(..).filter_map(|resident| resident.upgrade()) {
+        resident.abandon();
+        mem::forget(resident);
     }
 }
 
@@ -104,7 +106,7 @@ extern "C" fn at_exit() {
         let _unobserved = rxe_guest::sanitizers::Unobserved::begin();
         // A signal handler may have called `exit` in the middle of anything, so no lock is waited
         // for without end.
-        let drivers = Driver::patiently(|| REGISTRY.try_lock().ok()).map(|all| all.drivers.clone());
-        drivers.iter().flatten().filter_map(Weak::upgrade).for_each(|driver| driver.say_goodbye());
+        let residents = patiently(|| REGISTRY.try_lock().ok()).map(|all| all.residents.clone());
+        residents.iter().flatten().filter_map(Weak::upgrade).for_each(|it| it.say_goodbye());
     });
 }

@@ -37,6 +37,7 @@ mod memory;
 mod open;
 mod pd;
 mod post_error;
+mod posting;
 mod qp;
 mod request;
 mod sleeper;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rxe_runtime::{self as runtime, SrqSpec};
 
 use crate::ledger::{self, Ledger, Ticket};
-use crate::qp::post_receive;
+use crate::posting::post_receive;
 use crate::{Cq, Device, Error, Local, ObjectId, Pd, PostError, Result, Srqn};
 
 /// Receives that any number of queue pairs [draw on](crate::QpBuilder::srq).

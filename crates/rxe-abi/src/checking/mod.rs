@@ -3,7 +3,6 @@
 //! In any other process each of these is a load and a branch.
 
 pub mod limits;
-pub mod objects;
 pub mod work;
 
 use std::io;

@@ -7,9 +7,9 @@ use rxe_runtime::cm::Receipt;
 
 use super::sys::*;
 use crate::call;
-use crate::checking::objects;
 use crate::error::{Error, Result, required};
 use crate::handle::Handle;
+use crate::lifetimes;
 
 /// An event, with what its pointers refer to.
 #[repr(C)]
@@ -83,13 +83,13 @@ impl Event {
 unsafe extern "C" fn rdma_ack_cm_event(event: *mut rdma_cm_event) -> c_int {
     call::minus_one("rdma_ack_cm_event", || {
         let address = event.addr();
-        if objects::is_dead(address) {
+        if lifetimes::is_dead(address) {
             return Err(Error::invalid("the event has been acknowledged already"));
         }
         // SAFETY: the program acknowledges each event once.
         let mut event = required(unsafe { Event::from_c(event) }, "event")?;
         event.receipt = None;
-        objects::free("connection event", address, event);
+        lifetimes::free("connection event", address, event);
         Ok(0)
     })
 }

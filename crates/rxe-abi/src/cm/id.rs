@@ -14,10 +14,10 @@ use super::devices::{self, Shared};
 use super::event::Event;
 use super::sys::*;
 use crate::call;
-use crate::checking::objects;
 use crate::error::{Error, Result, required};
 use crate::handle::{Handle, Out, Visible, field, object};
 use crate::kind::Kind;
+use crate::lifetimes;
 use crate::sys::*;
 use crate::verbs::{Qp, lock};
 
@@ -218,7 +218,7 @@ pub extern "C-unwind" fn rdma_destroy_id(id: Handle<rdma_cm_id>) -> c_int {
         // In a forked child, the threads that would acknowledge its events are not there.
         let done = inner.leave_for(None).ok().is_none_or(|it| inner.await_receipts(it, patience));
         if done {
-            objects::needs(Kind::Id, id.address(), field!(id.get()?.c => channel).address());
+            lifetimes::needs(Kind::Id, id.address(), field!(id.get()?.c => channel).address());
             id.release()?;
         }
         Ok(done)

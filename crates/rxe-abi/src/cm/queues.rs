@@ -7,9 +7,9 @@ use super::devices::made;
 use super::id::Id;
 use super::sys::rdma_cm_id;
 use crate::call;
-use crate::checking::objects;
 use crate::error::{Error, Result, required};
 use crate::handle::{Handle, field};
+use crate::lifetimes;
 use crate::sys::*;
 use crate::verbs::{self};
 
@@ -103,7 +103,7 @@ impl Id {
 
     pub fn destroy_qp(&self) -> Result {
         // rdma-core would destroy again what `ibv_destroy_qp` has left in `id->qp`.
-        objects::is_dead(field!(self.c => qp).address());
+        lifetimes::is_dead(field!(self.c => qp).address());
         self.drop_qp()
     }
 

@@ -7,7 +7,7 @@ use std::time::Instant;
 use super::batch::Span;
 use super::gauge::Gauge;
 use super::preset::Preset;
-use super::socket::SendSocket;
+use crate::send_sockets::SendSocket;
 use crate::sys::{self, Message, Outbox};
 
 pub(super) struct Exit {

@@ -9,9 +9,9 @@ use rxe_core::link::{Flow, SendError};
 use super::backlog::Backlog;
 use super::batch::Span;
 use super::neighbour::Vigil;
-use super::socket::address;
 use super::survey::{Engaged, Surveyor, Way};
 use crate::Settings;
+use crate::send_sockets::address;
 use crate::sys::{Fields, Target};
 
 /// The most segments that current kernels take in one batch, and that all kernels take.

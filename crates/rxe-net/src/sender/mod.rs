@@ -15,8 +15,6 @@ mod levelling;
 mod neighbour;
 mod preset;
 mod roads;
-mod shared;
-mod socket;
 mod survey;
 #[cfg(test)]
 mod tests;
@@ -30,7 +28,6 @@ use rxe_core::link::{Flow, Link, Run, SendError};
 use self::batch::Span;
 use self::dispatch::Dispatcher;
 use self::roads::Roads;
-pub(crate) use self::shared::{SOURCE_PORTS, Sharing};
 use crate::Settings;
 use crate::capture::Tap;
 

@@ -15,10 +15,9 @@ use super::batch::Span;
 use super::exit::Exit;
 use super::lane::Lane;
 use super::lanes::Lanes;
-use super::shared::Shared;
-use super::socket::SendSocket;
 use super::survey::{Engaged, Surveyor, Way, is_link_local};
 use crate::Settings;
+use crate::send_sockets::{SendSocket, Shared};
 use crate::sys::Fields;
 
 /// A flow that has been idle for this long may lose the private socket.

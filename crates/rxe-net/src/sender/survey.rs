@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use rxe_core::link::{Route, SendError};
 
-use super::shared::Shared;
 use crate::netlink::{Neighbour, Netlink, RouteQuery};
+use crate::send_sockets::Shared;
 
 /// The queueing disciplines that may cut a batch up, drop a part, and report success.
 const CUTTERS: [&[u8]; 5] = [b"tbf", b"cake", b"netem", b"taprio", b"dualpi2"];

@@ -10,8 +10,8 @@ use rxe_core::{Slot, icrc};
 use socket2::{Domain, Socket, Type};
 
 use super::lane::Lane;
-use super::socket::SendSocket;
 use super::*;
+use crate::send_sockets::SendSocket;
 use crate::sys;
 
 struct Bench {

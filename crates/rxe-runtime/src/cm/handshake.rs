@@ -10,7 +10,7 @@ use rxe_core::limits::{READ_DEPTH, Range, TIMER_CODE};
 use rxe_core::qp;
 
 use super::flush::fail;
-use super::id::{Role, State};
+use super::state::{Role, State};
 use super::{Event, Id};
 use crate::{Error, Qp};
 
@@ -49,7 +49,7 @@ impl Id {
 
     /// The daemon refuses another process's queue pair, so it is waited for unless `qpn` is ours.
     fn propose(&self, state: &State, qpn: Qpn, action: Action) -> Result<(), Error> {
-        let device = state.addresses.path.and_then(|path| self.engine.device(path.device.into()));
+        let device = state.addresses.path.and_then(|path| self.engine().device(path.device.into()));
         match device.is_some_and(|device| device.drivers().any(|own| own.slot == qpn.slot())) {
             true => self.tell(state, action),
             false => self.call(state, action).map(drop),
@@ -123,7 +123,7 @@ impl Id {
     }
 
     fn drain(&self, state: &State) {
-        let device = state.addresses.path.and_then(|path| self.engine.device(path.device.into()));
+        let device = state.addresses.path.and_then(|path| self.engine().device(path.device.into()));
         // A lost device has nothing left to drain.
         device.iter().flat_map(|device| device.drivers()).for_each(|driver| _ = driver.drain());
     }

@@ -4,7 +4,7 @@ use rxe_core::Gid;
 use rxe_core::cm::Path;
 use rxe_core::link::Route;
 
-use super::id::State;
+use super::state::State;
 use super::{Event, Id, Membership};
 use crate::{Error, Qp};
 

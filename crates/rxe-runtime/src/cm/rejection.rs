@@ -11,7 +11,7 @@ impl Id {
     pub fn explain(&self, reason: RejectReason) -> String {
         let path = self.addresses().ok().and_then(|addresses| addresses.path);
         let on_this_host = path.is_some_and(|path| path.route.source == path.route.destination);
-        let private = self.engine.client().daemon().mode == Mode::Embedded;
+        let private = self.engine().client().daemon().mode == Mode::Embedded;
         if reason == RejectReason::NO_LISTENER && on_this_host && private {
             return format!(
                 "{reason} of this process's own device, which no other process shares: \

@@ -8,7 +8,7 @@ use rxe_core::qp::State::{Init, ReadyToReceive, ReadyToSend};
 use rxe_core::qp::{self, Changes, QpKind};
 
 use super::Id;
-use super::id::State;
+use super::state::State;
 use crate::{Error, Qp};
 
 impl Id {

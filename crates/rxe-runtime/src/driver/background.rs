@@ -85,7 +85,7 @@ impl Background {
             stopping: Default::default(),
             birth,
         });
-        process::registry().drivers.push(Arc::downgrade(&driver));
+        process::enrol(&driver);
 
         let shared = Arc::clone(&driver);
         let thread = rxe_guest::spawn_thread("rxe-shard", move || {

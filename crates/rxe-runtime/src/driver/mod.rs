@@ -17,8 +17,6 @@ use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32};
 use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
-use std::thread;
-use std::time::{Duration, Instant};
 
 use nix::sys::eventfd::EventFd;
 use rxe_control::stats::StatsWriter;
@@ -36,9 +34,10 @@ pub use self::waiting::{Doze, MAX_SOCKETS, Wait};
 use self::wire::{MAX_READS, Wire};
 use crate::birth::Birth;
 use crate::clock::now;
+use crate::process::Resident;
 use crate::sys::cancellation::add_to_counter;
 use crate::sys::scheduling::Alarm;
-use crate::{Error, Uncancellable, lock};
+use crate::{Error, Uncancellable, lock, patiently};
 
 pub(crate) struct Driver {
     pub(crate) slot: Slot,
@@ -167,12 +166,6 @@ impl Driver {
         owned.publish(&self.stats, Pass { worked: true, ..Pass::default() });
     }
 
-    pub(crate) fn say_goodbye(&self) {
-        if let Some(owned) = self.lock_patiently() {
-            self.finish(owned);
-        }
-    }
-
     /// Waits for the batch in hand, and runs none. The caller may be inside an allocator.
     pub(crate) fn outwait_pass(&self) {
         if let Some(owned) = self.lock_patiently() {
@@ -182,20 +175,9 @@ impl Driver {
 
     fn lock_patiently(&self) -> Option<MutexGuard<'_, Owned>> {
         self.blocked.fetch_add(1, Relaxed);
-        let owned = Self::patiently(|| self.owned.try_lock().ok());
+        let owned = patiently(|| self.owned.try_lock().ok());
         self.blocked.fetch_sub(1, Relaxed);
         owned
-    }
-
-    /// Repeats `attempt` for a while, for a lock that the calling thread itself may be holding.
-    pub(crate) fn patiently<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
-        let deadline = Instant::now() + Duration::from_millis(500);
-        loop {
-            match attempt() {
-                None if Instant::now() < deadline => thread::sleep(Duration::from_micros(100)),
-                outcome => return outcome,
-            }
-        }
     }
 
     fn lock(&self) -> MutexGuard<'_, Owned> {
@@ -243,5 +225,13 @@ impl Driver {
 
     fn kick(&self) {
         add_to_counter(self.kick.as_fd(), 1);
+    }
+}
+
+impl Resident for Driver {
+    fn say_goodbye(&self) {
+        if let Some(owned) = self.lock_patiently() {
+            self.finish(owned);
+        }
     }
 }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use rxe_core::Time;
 
-use super::announcements::{Channel, NONE};
+use crate::announcements::{Channel, NONE};
 use crate::events::Tokens;
 use crate::{Context, Error, MAX_SOCKETS, Wait, lock, now, sys};
 

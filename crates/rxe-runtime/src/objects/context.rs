@@ -11,10 +11,9 @@ use rxe_core::event::Event;
 use rxe_core::link::Route;
 use rxe_core::{Gid, memory};
 
-use super::listeners::{AsyncEvent, Listeners};
 use super::listing::Listing;
 use super::outlets::Outlets;
-use crate::device::Device;
+use crate::device::{AsyncEvent, Device, Listeners};
 use crate::{Engine, Error, EventQueue, Permit, disturbance};
 
 /// Where to send, as a program states it.
@@ -36,20 +35,22 @@ pub struct Context {
     pub(super) device: Arc<Device>,
     pub(super) listeners: Arc<Listeners>,
     pub(super) listing: Arc<Listing>,
+    /// It tells the device of changes.
+    engine: Arc<Engine>,
 }
 
 impl Context {
-    pub(crate) fn new(device: Arc<Device>) -> Result<Self, Error> {
+    pub(crate) fn new(engine: &Arc<Engine>, device: Arc<Device>) -> Result<Self, Error> {
         let listeners =
             Arc::new(Listeners { events: EventQueue::new()?, channels: Mutex::default() });
         device.add_context(&listeners)?;
         let listing = Arc::new(Listing::new(&device, Object::Context));
-        Ok(Self { device, listeners, listing })
+        Ok(Self { device, listeners, listing, engine: Arc::clone(engine) })
     }
 
     /// The engine that it was opened through.
     pub fn engine(&self) -> &Arc<Engine> {
-        &self.device.engine
+        &self.engine
     }
 
     /// The device as it is now.
@@ -61,7 +62,7 @@ impl Context {
     /// Fails in a forked child, which must leave its parent's objects and events alone.
     #[inline]
     pub fn check_process(&self) -> Result<(), Error> {
-        self.device.engine.birth.check()
+        self.device.session.birth.check()
     }
 
     /// The asynchronous events.

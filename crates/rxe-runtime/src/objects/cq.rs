@@ -10,10 +10,10 @@ use rxe_core::driving::Tenancy;
 use rxe_core::event::{Event, Observer};
 use rxe_core::queue::{Arm, CompletionQueue};
 
-use super::Listeners;
-use super::announcements::Subscription;
 use super::listing::Listing;
+use crate::announcements::Subscription;
 use crate::clock::now;
+use crate::device::Listeners;
 use crate::driver::{self, Driver};
 use crate::{CompletionChannel, Context, Error, MAX_SHARDS, Permit, lock};
 

@@ -25,8 +25,8 @@ impl Listing {
 
     /// A line that shows nothing yet.
     pub(super) fn blank(device: &Device) -> Self {
-        let birth = device.engine.birth;
-        let inventory = birth.check().ok().and_then(|()| device.engine.inventory());
+        let birth = device.session.birth;
+        let inventory = birth.check().ok().and_then(|()| device.session.inventory());
         let number = inventory.as_ref().map(|inventory| inventory.claim()).unwrap_or_default();
         Self { number, inventory, device: device.id, birth }
     }

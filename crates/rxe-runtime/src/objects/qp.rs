@@ -265,7 +265,7 @@ impl Qp {
         }
         let mut groups = lock(&self.groups);
         if !groups.contains(&group) {
-            device.engine.client().join(device.id, self.driver.slot, group)?;
+            device.session.client.join(device.id, self.driver.slot, group)?;
             self.driver.with(|shard, _| {
                 if let Ok(info) = device.info() {
                     shard.echoes_mut().set_own_addresses(info.gids.iter().flatten().copied());
@@ -313,7 +313,7 @@ impl Qp {
     fn leave(&self, group: Gid) {
         let device = &self.context().device;
         // A daemon that cannot be told has no membership to drop.
-        _ = device.engine.client().leave(device.id, self.driver.slot, group);
+        _ = device.session.client.leave(device.id, self.driver.slot, group);
     }
 }
 

@@ -14,10 +14,10 @@ use rxe_core::qp::XrcQueue;
 use rxe_core::queue::ReceiveQueue;
 use rxe_core::work::Sge;
 
-use super::Listeners;
 use super::context::Domain;
 use super::cq::CqInner;
 use super::listing::Listing;
+use crate::device::Listeners;
 use crate::{Cq, Error, Pd, Permit, Xrcd, lock};
 
 /// Where XRC's receiving queue pairs go, which have no completion queue to follow.

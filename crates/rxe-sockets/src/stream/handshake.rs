@@ -1,7 +1,7 @@
 //! Making a stream's connection, and hearing of its end.
 
 use std::net::SocketAddr;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use nix::errno::Errno;
 use rxe_core::cm::{self, Offer, PortSpace, Transport};
@@ -10,7 +10,7 @@ use rxe_runtime::cm::{Addresses, Event};
 
 use super::connection::Connection;
 use super::wire::Hello;
-use super::{Endpoint, Listener, Stream};
+use super::{Endpoint, OnSettled, Stream};
 use crate::stack::{Attended, TICK, Ticket};
 use crate::{Error, Result, Settings, Signal, lock};
 
@@ -36,24 +36,24 @@ impl Stream {
         settings: &Settings,
         signal: Arc<Signal>,
     ) -> Result<Arc<Self>> {
-        let stream = Self::new(endpoint, settings, signal, Weak::new())?;
+        let stream = Self::new(endpoint, settings, signal, None)?;
         let connection = lock(&stream.connection);
         connection.id.connect(connection.offer())?;
         drop(connection);
         Ok(stream)
     }
 
-    pub(crate) fn accept(
+    pub(super) fn accept(
         endpoint: Endpoint,
         settings: &Settings,
-        listener: Weak<Listener>,
+        on_settled: OnSettled,
     ) -> Result<Arc<Self>> {
         let request = endpoint.id.terms()?.unwrap_or_default().peer;
         let peer = Hello::parse(&request.private_data)?;
         if request.transport != Transport::Rc {
             return Err(Error::protocol("asks for an unreliable connection"));
         }
-        let stream = Self::new(endpoint, settings, Arc::default(), listener)?;
+        let stream = Self::new(endpoint, settings, Arc::default(), Some(on_settled))?;
         let mut connection = lock(&stream.connection);
         connection.meet(peer);
         connection.id.accept(connection.offer(), Some(&connection.outbox.qp))?;
@@ -65,7 +65,7 @@ impl Stream {
         Endpoint { id, stack }: Endpoint,
         settings: &Settings,
         signal: Arc<Signal>,
-        listener: Weak<Listener>,
+        on_settled: Option<OnSettled>,
     ) -> Result<Arc<Self>> {
         let Addresses { local: Some(local), peer: Some(peer), path: Some(path) } =
             id.addresses()?
@@ -77,7 +77,7 @@ impl Stream {
         })?;
         let connection = Connection::new(id, stack.domain(&path)?, settings, &signal)?.into();
         let (ticket, mtu) = (Ticket::new(&stack), path.mtu.bytes());
-        let stream = Arc::new(Self { connection, signal, local, peer, mtu, listener, ticket });
+        let stream = Arc::new(Self { connection, signal, local, peer, mtu, on_settled, ticket });
         stream.ticket.present(Arc::downgrade(&stream) as _);
         stream.ticket.follow(&lock(&stream.connection).id)?;
         Ok(stream)
@@ -140,11 +140,11 @@ impl Attended for Stream {
         let (established, failed) = (connection.established, connection.failure.is_some());
         drop(connection);
         self.signal.raise();
-        if let Some(listener) = self.listener.upgrade()
+        if let Some(on_settled) = &self.on_settled
             && !was_established
             && (established || failed)
         {
-            listener.settled(&self, established);
+            on_settled(&self, established);
         }
     }
 

@@ -104,7 +104,7 @@ impl Listener {
     }
 
     /// Hears that the handshake of one of its connections is over.
-    pub(crate) fn settled(self: &Arc<Self>, stream: &Arc<Stream>, established: bool) {
+    fn settled(self: &Arc<Self>, stream: &Arc<Stream>, established: bool) {
         let mut state = lock(&self.state);
         if let Some(place) = state.answered.iter().position(|it| Arc::ptr_eq(it, stream)) {
             let stream = state.answered.swap_remove(place);
@@ -134,7 +134,11 @@ impl Listener {
         {
             if let Ok(Event::Requested(id)) = id.absorb(event, None) {
                 let endpoint = Endpoint { id: *id, stack: Arc::clone(&self.ticket.stack) };
-                let stream = Stream::accept(endpoint, &state.settings, Arc::downgrade(self));
+                let this = Arc::downgrade(self);
+                let on_settled = Box::new(move |stream: &Arc<Stream>, established| {
+                    this.upgrade().inspect(|this| this.settled(stream, established));
+                });
+                let stream = Stream::accept(endpoint, &state.settings, on_settled);
                 state.answered.extend(stream);
             }
         }

@@ -16,7 +16,7 @@ mod wire;
 
 use std::io::{IoSlice, IoSliceMut};
 use std::net::{Shutdown, SocketAddr};
-use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -29,6 +29,9 @@ use crate::memory::{self, total};
 use crate::stack::Ticket;
 use crate::{Error, Ready, Result, Settings, Signal, lock};
 
+/// Hears that a stream's handshake is over, and whether it has made a connection.
+type OnSettled = Box<dyn Fn(&Arc<Stream>, bool) + Send + Sync>;
+
 /// One end of a stream. Dropping it without [closing](Self::close) resets the connection.
 pub struct Stream {
     connection: Mutex<Connection>,
@@ -36,7 +39,7 @@ pub struct Stream {
     local: SocketAddr,
     peer: SocketAddr,
     mtu: u32,
-    listener: Weak<Listener>,
+    on_settled: Option<OnSettled>,
     ticket: Ticket,
 }
 

@@ -8,7 +8,6 @@ use std::sync::{Arc, Mutex};
 
 pub use builder::QpBuilder;
 pub use connect::{ConnectOptions, Endpoint};
-pub(crate) use post::post_receive;
 use rxe_core::qp::Changes;
 
 use crate::ledger::Ledger;

@@ -2,13 +2,14 @@
 
 #![allow(unsafe_code)]
 
-use rxe_core::work::{Buffers, SendRequest, Sge};
+use rxe_core::work::{Buffers, SendRequest};
 use rxe_runtime::Posting;
 
-use crate::ledger::{Entry, Ledger, Ticket};
+use crate::ledger::Entry;
 use crate::memory::Extent;
+use crate::posting::{post_receive, refused};
 use crate::request::{List, Memory};
-use crate::{Error, Local, Pd, PostError, Qp, Request, Result};
+use crate::{Error, Local, PostError, Qp, Request, Result};
 
 impl Qp {
     /// Adds a request to the send queue.
@@ -91,30 +92,4 @@ impl Qp {
             unsafe { self.inner.post_receive(ticket.0, list) }
         })
     }
-}
-
-/// Has `post` give a receive to the engine, and enters it in `ledger`.
-#[inline]
-pub(crate) fn post_receive(
-    ledger: &Ledger,
-    pd: &Pd,
-    depth: u32,
-    id: u64,
-    into: Local<'_>,
-    post: impl FnOnce(Ticket, &[Sge]) -> Result<(), rxe_runtime::Error>,
-) -> Result<(), PostError> {
-    let mut list = List::default();
-    let ours = pd.inner.context().check_process().map_err(Error::runtime);
-    match ours.and_then(|()| into.list(pd.id, Extent::Capacity, &mut list)) {
-        Ok(list) => {
-            let entry = Entry { id, buffers: into.into_buffers() };
-            ledger.enter(entry, depth, |ticket| post(ticket, list))
-        }
-        Err(error) => Err(refused(error, into)),
-    }
-}
-
-#[cold]
-fn refused(error: Error, local: Local<'_>) -> PostError {
-    PostError { error, buffers: local.into_buffers() }
 }

@@ -5,7 +5,7 @@ use std::sync::{Mutex, Weak};
 use rxe_check::checker;
 use rxe_core::event::Event;
 
-use super::announcements::Channel;
+use crate::announcements::Channel;
 use crate::{EventQueue, lock};
 
 /// A program that never reads its events keeps no more than this many about the port.
@@ -33,12 +33,12 @@ pub enum AsyncEvent {
 
 /// The queues on which a context's threads may be waiting.
 pub(crate) struct Listeners {
-    pub(super) events: EventQueue<AsyncEvent>,
-    pub(super) channels: Mutex<Vec<Weak<Channel>>>,
+    pub(crate) events: EventQueue<AsyncEvent>,
+    pub(crate) channels: Mutex<Vec<Weak<Channel>>>,
 }
 
 impl Listeners {
-    pub(super) fn object_event(&self, token: u64, event: Event) {
+    pub(crate) fn object_event(&self, token: u64, event: Event) {
         if event == Event::CqOverflow {
             checker().inspect(|checker| checker.ledger.overflowed(token));
         }

@@ -14,17 +14,17 @@ pub const MAX_OBJECTS: usize = 1 << 18;
 /// How many objects of each kind a device has.
 #[derive(Default)]
 pub(crate) struct Quotas {
-    pub(super) domains: Quota,
-    pub(super) cqs: Quota,
-    pub(super) srqs: Quota,
-    pub(super) address_handles: Quota,
+    pub(crate) domains: Quota,
+    pub(crate) cqs: Quota,
+    pub(crate) srqs: Quota,
+    pub(crate) address_handles: Quota,
 }
 
 #[derive(Default)]
-pub(super) struct Quota(Arc<AtomicUsize>);
+pub(crate) struct Quota(Arc<AtomicUsize>);
 
 impl Quota {
-    pub(super) fn take(&self, what: &'static str) -> Result<Permit, Error> {
+    pub(crate) fn take(&self, what: &'static str) -> Result<Permit, Error> {
         Error::unless_room(0, what)?;
         self.0
             .fetch_update(Relaxed, Relaxed, |taken| (taken < MAX_OBJECTS).then_some(taken + 1))

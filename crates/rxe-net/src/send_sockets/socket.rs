@@ -13,7 +13,7 @@ use socket2::{Domain, SockAddr, Socket, Type};
 use crate::sys;
 
 /// It serves both address families, and is never connected.
-pub(super) struct SendSocket {
+pub(crate) struct SendSocket {
     pub socket: Socket,
     /// Whether the kernel knows segmentation. If not, it would send a batch as one long datagram.
     pub segments: bool,
@@ -117,7 +117,7 @@ impl SendSocket {
 }
 
 /// The kernel heeds the scope only for addresses that need one.
-pub(super) fn address(gid: Gid, port: u16, scope: u32) -> SockAddr {
+pub(crate) fn address(gid: Gid, port: u16, scope: u32) -> SockAddr {
     match gid.ip() {
         IpAddr::V4(ip) => SocketAddr::from((ip, port)).into(),
         IpAddr::V6(ip) => SocketAddrV6::new(ip, port, 0, scope).into(),

@@ -12,28 +12,28 @@ use crate::events::Tokens;
 use crate::lock;
 
 /// Ends the stack.
-pub(super) const NONE: u32 = u32::MAX;
+pub(crate) const NONE: u32 = u32::MAX;
 
-pub(super) struct Channel {
-    pub(super) tokens: Tokens,
+pub(crate) struct Channel {
+    pub(crate) tokens: Tokens,
     /// The place of the member that fired last, of those that no reader has seen.
-    pub(super) top: AtomicU32,
+    pub(crate) top: AtomicU32,
     /// The announcements of all members, and one more once it is closed.
-    pub(super) unread: AtomicUsize,
-    pub(super) readers: Mutex<Readers>,
+    pub(crate) unread: AtomicUsize,
+    pub(crate) readers: Mutex<Readers>,
     /// The shard for its queues, which one thread is likely to serve.
-    pub(super) home: OnceLock<usize>,
+    pub(crate) home: OnceLock<usize>,
 }
 
 #[derive(Default)]
-pub(super) struct Readers {
+pub(crate) struct Readers {
     members: Vec<Option<Arc<Member>>>,
     vacant: Vec<u32>,
     /// Places that have no member, but may still be in the line.
     left: Vec<u32>,
     /// The places of members that have fired, oldest first.
     line: VecDeque<u32>,
-    pub(super) closed: bool,
+    pub(crate) closed: bool,
 }
 
 struct Member {
@@ -46,14 +46,14 @@ struct Member {
 }
 
 /// A completion queue's part in a channel.
-pub(super) struct Subscription {
-    pub(super) channel: Arc<Channel>,
+pub(crate) struct Subscription {
+    pub(crate) channel: Arc<Channel>,
     member: Arc<Member>,
 }
 
 impl Readers {
     /// Takes the oldest announcement.
-    pub(super) fn next(&mut self) -> Option<u64> {
+    pub(crate) fn next(&mut self) -> Option<u64> {
         while let Some(place) = self.line.pop_front() {
             let Some(member) = &self.members[place as usize] else { continue };
             member.listed.store(false, SeqCst);
@@ -76,7 +76,7 @@ impl Member {
 }
 
 impl Channel {
-    pub(super) fn subscribe(self: &Arc<Self>, token: u64) -> Subscription {
+    pub(crate) fn subscribe(self: &Arc<Self>, token: u64) -> Subscription {
         let mut readers = lock(&self.readers);
         let place = readers.vacant.pop().unwrap_or_else(|| {
             readers.members.push(None);
@@ -95,7 +95,7 @@ impl Channel {
 
     /// Wakes every reader. Once the announcements are taken, readers get
     /// [`Error::DeviceLost`](crate::Error::DeviceLost).
-    pub(super) fn close(&self) {
+    pub(crate) fn close(&self) {
         if !std::mem::replace(&mut lock(&self.readers).closed, true) {
             self.unread.fetch_add(1, SeqCst);
             self.tokens.flood();
@@ -103,7 +103,7 @@ impl Channel {
     }
 
     /// Moves the stack to the end of the line.
-    pub(super) fn collect(&self, Readers { members, line, .. }: &mut Readers) {
+    pub(crate) fn collect(&self, Readers { members, line, .. }: &mut Readers) {
         let (mut place, start) = (self.top.swap(NONE, Acquire), line.len());
         while let Some(Some(member)) = members.get(place as usize) {
             line.push_back(place);
@@ -117,7 +117,7 @@ impl Channel {
 
 impl Subscription {
     /// Adds an announcement.
-    pub(super) fn announce(&self) {
+    pub(crate) fn announce(&self) {
         let Self { channel, member } = self;
         channel.unread.fetch_add(1, SeqCst);
         member.unread.fetch_add(1, SeqCst);
@@ -131,7 +131,7 @@ impl Subscription {
     }
 
     /// Withdraws the queue, which no longer announces, and what it has announced.
-    pub(super) fn cancel(&self) {
+    pub(crate) fn cancel(&self) {
         let Self { channel, member } = self;
         let mut readers = lock(&channel.readers);
         channel.collect(&mut readers);

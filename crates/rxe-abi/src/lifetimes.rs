@@ -1,4 +1,4 @@
-//! The births and deaths of handles.
+//! Tells `rxe-check` of the births and deaths of handles, in a process that is being checked.
 
 use std::sync::Arc;
 

@@ -5,6 +5,8 @@
 //! choose the source port. Its high bits, if it has any, choose the hop limit: coalescing takes only
 //! packets that agree in that, and the ICRC leaves it out.
 
+mod socket;
+
 use std::fmt;
 use std::io;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
@@ -12,7 +14,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use rxe_core::Slot;
 use rxe_core::link::Flow;
 
-use super::socket::SendSocket;
+pub(crate) use self::socket::{SendSocket, address};
 use crate::netlink::Netlink;
 
 /// How many slots of a host are told apart by the source port alone.
@@ -21,7 +23,7 @@ pub(crate) const SOURCE_PORTS: u16 = 16;
 const LAST_PLAIN_HOP_LIMIT: u8 = 128;
 const LAST_SLOT_HOP_LIMIT: u8 = LAST_PLAIN_HOP_LIMIT + (Slot::MULTICAST.0 / SOURCE_PORTS) as u8;
 
-pub(super) struct Shared {
+pub(crate) struct Shared {
     /// With their ports. The first is for this host, where nothing coalesces, and whose other
     /// interfaces cannot be reached by way of the device's. The rest are tied to the device's.
     pub sockets: Vec<(Arc<SendSocket>, u16)>,
@@ -68,7 +70,7 @@ fn hop_limit(Flow { route, slot }: &Flow) -> u8 {
 pub(crate) struct Sharing(Arc<Mutex<Weak<Shared>>>);
 
 impl Sharing {
-    pub(super) fn get_or_open(
+    pub(crate) fn get_or_open(
         &self,
         open: impl FnOnce() -> io::Result<Shared>,
     ) -> io::Result<Arc<Shared>> {

@@ -1,5 +1,8 @@
 //! A device that this process has open: its shards, and what they all need a copy of.
 
+mod listeners;
+mod quota;
+
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -12,12 +15,16 @@ use rxe_core::qp::XrcQueue;
 use rxe_core::{Gid, Rkey, Srqn};
 use rxe_net::Settings;
 
+pub use self::listeners::AsyncEvent;
+pub(crate) use self::listeners::Listeners;
+use self::quota::Quotas;
+pub use self::quota::{MAX_OBJECTS, Permit};
 use crate::cpus::Cpus;
 use crate::disturbance;
 use crate::driver::{Background, Driver, waiting_threads};
-use crate::objects::{Listeners, Quotas};
 use crate::random::random;
-use crate::{AsyncEvent, Engine, Error, lock};
+use crate::session::Session;
+use crate::{Error, lock};
 
 /// The most shards that a process has on one device.
 pub const MAX_SHARDS: usize = 16;
@@ -31,7 +38,7 @@ const ENTRY_BYTES: usize = 64;
 
 pub(crate) struct Device {
     pub(crate) id: DeviceId,
-    pub(crate) engine: Arc<Engine>,
+    pub(crate) session: Arc<Session>,
     info: Mutex<DeviceInfo>,
     /// The link-local address that has been waited for since the interface last changed.
     proven: Mutex<Option<Gid>>,
@@ -61,10 +68,10 @@ pub fn next_thread_shard() -> usize {
 }
 
 impl Device {
-    pub(crate) fn new(engine: Arc<Engine>, info: DeviceInfo, settings: Settings) -> Self {
+    pub(crate) fn new(session: Arc<Session>, info: DeviceInfo, settings: Settings) -> Self {
         Self {
             id: info.id,
-            engine,
+            session,
             info: Mutex::new(info),
             proven: Mutex::default(),
             settings,
@@ -81,7 +88,7 @@ impl Device {
 
     /// Whether new objects can be made.
     pub(crate) fn check(&self) -> Result<(), Error> {
-        self.engine.birth.check()?;
+        self.session.birth.check()?;
         if self.lost.load(SeqCst) { Err(Error::DeviceLost) } else { Ok(()) }
     }
 
@@ -137,13 +144,13 @@ impl Device {
         }
         let keys = lock(&self.tables).keys.count();
         Error::unless_room(SHARD_BYTES + keys * ENTRY_BYTES, "a shard")?;
-        let lease = self.engine.client().open_shard(self.id)?;
+        let lease = self.session.client.open_shard(self.id)?;
         let (slot, info) = (lease.slot, lock(&self.info).clone());
-        let client = self.engine.client();
+        let client = &self.session.client;
         let sharing = self.settings.shares_memory().then(|| client.sharing(self.id, slot));
         let background = (sharing.unwrap_or(Ok(None)).map_err(Error::from))
             .and_then(|sharing| {
-                Background::start(lease, sharing, &info, &self.settings, self.engine.birth)
+                Background::start(lease, sharing, &info, &self.settings, self.session.birth)
             })
             .inspect_err(|_| client.close_shard(self.id, slot))?;
 
@@ -163,7 +170,7 @@ impl Device {
     }
 
     pub(crate) fn tables(&self) -> Result<MutexGuard<'_, Tables>, Error> {
-        self.engine.birth.check().map(|()| lock(&self.tables))
+        self.session.birth.check().map(|()| lock(&self.tables))
     }
 
     /// Draws a key that is not in use, to be added before `tables` is unlocked.
@@ -272,7 +279,7 @@ impl Drop for Device {
         for background in self.shards.iter_mut().filter_map(OnceLock::take) {
             let slot = background.driver().slot;
             drop(background);
-            self.engine.client().close_shard(self.id, slot);
+            self.session.client.close_shard(self.id, slot);
         }
     }
 }
