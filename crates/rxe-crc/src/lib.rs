@@ -5,6 +5,8 @@
 //! word in it, by its distance from the end. Its CRC is then one dot product, whose terms can be
 //! taken in any order and from anywhere, such as on their way from one buffer to another.
 //!
+//! Where no peer has to agree, a [`Fingerprint`] is quicker still.
+//!
 //! This crate is internal to rxe. It stands apart so that debug builds can optimise it.
 
 #![allow(unsafe_code)]
@@ -24,10 +26,13 @@ mod arch {
 #[cfg(any(target_arch = "x86_64", all(target_arch = "aarch64", target_endian = "little")))]
 mod dot;
 pub mod field;
+mod fingerprint;
 #[cfg(test)]
 mod tests;
 
 use std::ptr;
+
+pub use fingerprint::Fingerprint;
 
 /// The longest message that has weights. A longer one, or one that is not whole words, is only slower.
 pub const MAX_LEN: usize = 4096 + 64;

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use rxe_core::memory::{Access, Denied, KeyTable, Pd, Region};
+use rxe_core::memory::{Access, Denied, Fingerprint, KeyTable, Pd, Region};
 use rxe_core::work::Sge;
 use rxe_core::{Lkey, Rkey};
 
@@ -13,8 +13,6 @@ use crate::trace::Trace;
 
 /// How many deregistered keys are remembered.
 const RETIRED: usize = 4096;
-/// About the most that the fastest CRC takes at once.
-const SCRATCH: usize = 4096;
 
 #[derive(Default)]
 pub(super) struct Memory {
@@ -23,7 +21,6 @@ pub(super) struct Memory {
     /// How many buffers of unpolled work lie in each region.
     uses: FxHashMap<Lkey, u64>,
     retired: VecDeque<(u32, Trace)>,
-    scratch: Vec<u8>,
 }
 
 impl Memory {
@@ -40,11 +37,9 @@ impl Memory {
         })
     }
 
-    /// The CRC of the buffers. They are read as the engine reads them, so they may be unmapped.
-    pub fn fingerprint(&mut self, pd: Pd, sges: &[Sge]) -> Result<u32, Denied> {
-        self.scratch.resize(SCRATCH, 0);
-        let keys = self.tables.get(&pd).ok_or(Denied::WrongPd)?;
-        keys.crc(pd, sges, &mut self.scratch)
+    /// The buffers are read as the engine reads them, so they may be unmapped.
+    pub fn fingerprint(&self, pd: Pd, sges: &[Sge]) -> Result<Fingerprint, Denied> {
+        self.tables.get(&pd).ok_or(Denied::WrongPd)?.fingerprint(pd, sges)
     }
 
     pub fn hold(&mut self, sges: &[Sge]) {

@@ -208,7 +208,7 @@ impl Ledger {
                 _ => None,
             };
             if let Some(queue) = culprit {
-                queue.find_released(&mut books.memory, findings);
+                queue.find_released(&books.memory, findings);
             }
             qp.stopped = true;
             books.clear(id);

@@ -46,7 +46,7 @@ impl Books {
         let queue = self.receives.get_mut(&queue)?;
         let place = queue.requests.iter().position(|request| request.id == done.id)?;
         if done.status == Status::Success {
-            queue.inspect(place, &mut self.memory, findings);
+            queue.inspect(place, &self.memory, findings);
         }
         queue.remove(place, &mut self.memory);
         Some(())
@@ -65,7 +65,7 @@ impl Books {
     fn inspect_sends(&mut self, id: Id, places: Range<usize>, findings: &Findings) {
         for place in places {
             let Some(qp) = self.qps.get_mut(&id) else { return };
-            if !qp.sends.inspect(place, &mut self.memory, findings) {
+            if !qp.sends.inspect(place, &self.memory, findings) {
                 continue;
             }
             let queue = &self.qps[&id].sends;

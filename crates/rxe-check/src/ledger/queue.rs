@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use rxe_core::Lkey;
 use rxe_core::completion::CompletionKind;
-use rxe_core::memory::{Access, Denied, Pd};
+use rxe_core::memory::{Access, Denied, Fingerprint, Pd};
 use rxe_core::work::Sge;
 use smallvec::SmallVec;
 
@@ -27,8 +27,8 @@ pub(super) struct Request {
     pub signaled: bool,
     /// Its buffers, for as long as they are watched.
     pub sges: SmallVec<[Sge; 1]>,
-    /// Their CRC at the post, if their bytes go out.
-    pub fingerprint: Option<u32>,
+    /// What they held at the post, if their bytes go out.
+    pub fingerprint: Option<Fingerprint>,
     pub posted: Trace,
     /// A key of its that has been deregistered, and where.
     pub suspicion: Option<Box<(Lkey, Trace)>>,
@@ -124,7 +124,7 @@ impl Queue {
 
     /// Reports it if a request's memory has been deregistered or unmapped. If not, says whether its
     /// bytes have changed.
-    pub fn inspect(&mut self, place: usize, memory: &mut Memory, findings: &Findings) -> bool {
+    pub fn inspect(&mut self, place: usize, memory: &Memory, findings: &Findings) -> bool {
         let request = &mut self.requests[place];
         request.confirm(&self.name, findings);
         let outcome = match request.fingerprint {
@@ -140,7 +140,7 @@ impl Queue {
     }
 
     /// The engine could not use a buffer of this queue's.
-    pub fn find_released(&mut self, memory: &mut Memory, findings: &Findings) {
+    pub fn find_released(&mut self, memory: &Memory, findings: &Findings) {
         (0..self.requests.len()).for_each(|place| _ = self.inspect(place, memory, findings));
     }
 }

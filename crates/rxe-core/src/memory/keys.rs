@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use rxe_crc::Crc;
+use rxe_crc::Fingerprint;
 
 use super::lifeline::Lifeline;
 use super::region::Span;
@@ -127,16 +127,12 @@ impl KeyTable {
         })
     }
 
-    /// The CRC of a list's bytes, which pass through `scratch`. That must not be empty.
-    pub fn crc(&self, pd: Pd, sges: &[Sge], scratch: &mut [u8]) -> Result<u32, Denied> {
-        let (crc, mut sum) = (Crc::fastest(), 0);
-        for sge in sges.iter().filter(|sge| sge.length != 0) {
-            let mut rest = self.buffer(pd, sge)?;
-            while let Some((piece, after)) = rest.split_at(scratch.len().min(rest.len()).max(1)) {
-                (sum, rest) = (piece.read_with_crc(&mut scratch[..piece.len()], crc, sum)?, after);
-            }
-        }
-        Ok(sum)
+    /// The fingerprint of a list's bytes.
+    pub fn fingerprint(&self, pd: Pd, sges: &[Sge]) -> Result<Fingerprint, Denied> {
+        let mut buffers = sges.iter().filter(|sge| sge.length != 0);
+        buffers.try_fold(Fingerprint::default(), |before, sge| {
+            Ok(self.buffer(pd, sge)?.fingerprint(before)?)
+        })
     }
 
     /// As many of `len` bytes, from `offset` bytes into a list, as lie in one buffer.

@@ -17,6 +17,7 @@ pub use keys::KeyTable;
 pub use lifeline::{Fault, Landing, rescue};
 pub(crate) use region::Span;
 pub use region::{Guard, Mapping, Region};
+pub use rxe_crc::Fingerprint;
 pub use sge::Sge;
 pub use window::{BindError, Window, WindowKind};
 

@@ -12,7 +12,7 @@ use std::ptr;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, fence};
 
-use rxe_crc::Crc;
+use rxe_crc::{Crc, Fingerprint};
 
 use super::holes::Holes;
 use super::lifeline::{Fault, Lifeline};
@@ -188,6 +188,23 @@ impl Span<'_> {
         let mut sum = before;
         // SAFETY: the bytes are in the region, and `message` is not and has room for them.
         unsafe { self.attempt(|| sum = crc.copy_and_extend(sum, message, bytes)) }?;
+        Ok(sum)
+    }
+
+    /// Extends `sum` over all the bytes.
+    pub(crate) fn fingerprint(mut self, mut sum: Fingerprint) -> Result<Fingerprint, Fault> {
+        const MOST: usize = 64 << 10;
+        while let Some((piece, rest)) = self.split_at(self.len.clamp(1, MOST)) {
+            if self.region.mapping.guard.is_some() {
+                let mut copy = vec![0; piece.len];
+                sum = piece.read(&mut copy).map(|()| sum.extend(&copy))?;
+            } else {
+                let bytes = ptr::slice_from_raw_parts(piece.pointer(), piece.len);
+                // SAFETY: the bytes are in the region.
+                unsafe { piece.attempt(|| sum = sum.extend_from(bytes)) }?;
+            }
+            self = rest;
+        }
         Ok(sum)
     }
 
