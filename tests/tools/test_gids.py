@@ -43,14 +43,17 @@ def test_an_index_gets_another_address_only_once_its_programs_have_gone(pair):
     wait_until(lambda: gids(host) == table, "IPv4 at index 1 again, and only there")
 
 
-def test_index_zero_and_the_port_guid_follow_the_hardware_address(pair):
+def test_index_zero_follows_the_hardware_address_once_its_programs_have_gone(pair):
     host = pair[0]
     start_daemon(host)
     program = host.start(*rxe_run("ibv_asyncwatch"))
     program.wait_for_output("async event FD")
     host.configure("ip link set eth0 down; ip link set eth0 address 02:00:00:00:00:09 up")
+    wait_until(lambda: "fe80::ff:fe00:9" in gids(host).values(), "the new link-local address")
+    assert 0 not in gids(host)
+    program.kill()
     table = {0: "fe80::ff:fe00:9", 1: host.ipv4}
-    wait_until(lambda: gids(host) == table, "the new link-local address")
+    wait_until(lambda: gids(host) == table, "it to move to index 0")
     assert "Port GUID: 0x000000fffe000009" in host.run(*rxe_run("ibstat")).stdout
 
 

@@ -19,8 +19,8 @@ const HABITUAL: usize = 2;
 pub type Readers = Option<RangeInclusive<u64>>;
 
 /// A device's GIDs. No address moves while a program runs, and an index that has lost its address
-/// goes to no other until every program that may have read it has gone. Index 0 is apart: it means
-/// the link-local address, whichever that is, and repeats another on an interface that has none.
+/// goes to no other until every program that may have read it has gone. Index 0 is for the
+/// link-local address, and repeats another on an interface that has none.
 #[derive(Debug, Default)]
 pub struct GidTable {
     places: Vec<Place>,
@@ -99,8 +99,7 @@ impl GidTable {
         let is_open = match self.places[0] {
             Place::Free => true,
             Place::Held(gid) => !gid.is_link_local() && readers.is_none(),
-            // It follows the hardware address, as on Linux. Tools take the port's GUID from it.
-            Place::Kept(gid, _) => gid.is_link_local(),
+            Place::Kept(..) => false,
         };
         if !self.addresses.iter().any(|gid| gid.is_link_local()) {
             // An interface gets its link-local address as it comes up, or else is to have none.
@@ -223,10 +222,13 @@ mod tests {
     }
 
     #[test]
-    fn index_zero_follows_the_link_local_address_and_takes_no_other_kind_in_its_place() {
+    fn index_zero_takes_a_new_link_local_address_only_once_nothing_runs() {
         let history = ["fe80::1 10.0.0.1", "down 10.0.0.1", "10.0.0.1", "10.0.0.1 fe80::9"];
         assert_eq!(after(&history[..3], &RUNNING), "- 10.0.0.1");
-        assert_eq!(after(&history, &RUNNING), "fe80::9 10.0.0.1");
+        let mut table = table(&history, &RUNNING);
+        assert_eq!(show(&table), "- 10.0.0.1 fe80::9");
+        table.release(&NOBODY);
+        assert_eq!(show(&table), "fe80::9 10.0.0.1");
     }
 
     #[test]
