@@ -59,6 +59,20 @@ def test_hosts_reach_each_other_over_ipv6(host, switch):
     assert output(host, script, "--hosts", 3, *switch).count("ping data") == 2
 
 
+@pytest.mark.parametrize("switch", [(), ("--delay", "0")], ids=["bridge", "taps"])
+def test_a_host_has_the_same_gids_after_its_link_has_been_down(host, switch):
+    script = """
+        gids() { ibv_devinfo -v | grep 'GID\\['; }
+        before=$(gids)
+        ip link set eth0 down
+        while [ "$(gids)" = "$before" ]; do sleep .05; done
+        ip link set eth0 up
+        until [ "$(gids)" = "$before" ]; do sleep .05; done
+        gids
+    """
+    assert re.search(r"fe80::.*192.0.2.1.*2001:db8::1", output(host, script, *switch), re.S)
+
+
 def test_a_host_has_only_its_own_interfaces_and_no_route_out(pair):
     script = "rxe on 2 sh -c 'ls /sys/class/net; cat /sys/class/net/eth0/address; ip route'"
     *interfaces, mac, route = output(pair[0], script).splitlines()

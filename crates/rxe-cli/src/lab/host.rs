@@ -28,17 +28,9 @@ impl Host {
         Ipv4Addr::new(192, 0, 2, self.0).into()
     }
 
-    pub fn ipv6(self) -> IpAddr {
-        self.in_prefix(0x2001, 0xdb8)
-    }
-
-    pub fn link_local(self) -> IpAddr {
-        self.in_prefix(0xfe80, 0)
-    }
-
     /// Host 10 is `::10`, as it is written, and not `::a`.
-    fn in_prefix(self, first: u16, second: u16) -> IpAddr {
-        Ipv6Addr::new(first, second, 0, 0, 0, 0, 0, (self.0 / 10 * 16 + self.0 % 10).into()).into()
+    pub fn ipv6(self) -> IpAddr {
+        Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, (self.0 / 10 * 16 + self.0 % 10).into()).into()
     }
 }
 

@@ -69,8 +69,11 @@ impl Network {
     }
 
     fn connect(&mut self, host: Host) -> io::Result<()> {
-        // The kernel's own link-local address would come late, and no router will ever answer.
-        prefer("ipv6/conf/default/addr_gen_mode", "1");
+        // Addresses work at once, also after the link has been down. No router will ever answer.
+        prefer("ipv6/conf/default/addr_gen_mode", "0");
+        prefer("ipv6/conf/default/keep_addr_on_down", "1");
+        prefer("ipv6/conf/all/accept_dad", "0");
+        prefer("ipv6/conf/default/accept_dad", "0");
         prefer("ipv6/conf/default/accept_ra", "0");
         prefer("ipv6/conf/default/disable_ipv6", "0");
         let mut own = Wiring::open()?;
@@ -105,14 +108,15 @@ fn open_tap() -> io::Result<File> {
 
 fn configure(own: &mut Wiring, host: Host, mtu: u32) -> io::Result<()> {
     let mut addresses = vec![(host.ipv4(), 24)];
-    if mtu >= LEAST_IPV6_MTU && Path::new("/proc/sys/net/ipv6").exists() {
-        addresses.extend([(host.link_local(), 64), (host.ipv6(), 64)]);
-    }
+    let has_ipv6 = mtu >= LEAST_IPV6_MTU && Path::new("/proc/sys/net/ipv6").exists();
+    addresses.extend(has_ipv6.then_some((host.ipv6(), 64)));
     own.set_mac(NETDEV, host.mac())?;
     own.set_mtu(NETDEV, mtu)?;
     own.bring_up(NETDEV)?;
     addresses.iter().try_for_each(|&(address, prefix)| own.add_address(NETDEV, address, prefix))?;
-    let works = |i: &Interface| i.name == NETDEV && i.up && i.addresses.len() >= addresses.len();
+    // The kernel adds a link-local one.
+    let count = addresses.len() + usize::from(has_ipv6);
+    let works = |i: &Interface| i.name == NETDEV && i.up && i.addresses.len() >= count;
     await_link(|| Ok(Interface::all()?.iter().any(works)))
 }
 
