@@ -2,7 +2,8 @@
 
 import pytest
 
-from harness import compile_c, rxe_run
+from harness import ROOT, compile_c, rxe_run
+from harness.process import check_output
 
 from .programs import HELPERS, HERE, cases, run_case
 
@@ -43,6 +44,12 @@ def test_posts_and_polls_use_less_than_4_kib_of_stack(host, optimised, settings)
     [(file, name)] = cases("stack.c")
     # The loader saves every register on the stack as it binds one of the program's own calls.
     print(run_case(host, file, name, flags=("-Wl,-z,now",), env=optimised | settings).stdout)
+
+
+@pytest.mark.full
+def test_so_do_those_of_the_rust_api():
+    test = ("cargo", "test", "--locked", "--release", "--package=rxe-verbs", "--test=stack")
+    assert "1 passed" in check_output(*test, cwd=ROOT)
 
 
 def test_a_plug_in_may_use_verbs_in_its_constructor(host):

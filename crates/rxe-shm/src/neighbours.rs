@@ -158,14 +158,20 @@ impl Neighbours {
         self.failed.retain(|&failed| failed != ends);
         let Some(place) = self.places.remove(&ends) else { return };
         self.publish();
-        let mut neighbour = self.met.swap_remove(place);
+        _ = self.met[place].drain(handle);
+        self.discard(place, now);
+    }
+
+    /// Not inlined, so that the neighbour is off the stack while its frames are handled.
+    #[inline(never)]
+    fn discard(&mut self, place: usize, now: Time) {
+        let neighbour = self.met.swap_remove(place);
         if let Some(moved) = self.met.get(place) {
             self.places.insert(moved.ends, place);
         }
-        _ = neighbour.drain(handle);
         // Closing is not enough while a forked child has the descriptor.
         _ = self.bells.delete(&neighbour.bell);
-        self.refuse(ends, now);
+        self.refuse(neighbour.ends, now);
     }
 
     /// A neighbour that must be [`remove`](Self::remove)d, because it has closed its bell or broken

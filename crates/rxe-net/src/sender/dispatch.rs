@@ -119,7 +119,7 @@ impl Dispatcher {
         for _ in 0..self.waiting.len() {
             let Some(place) = self.waiting.pop_front() else { break };
             match self.roads.lanes[place].due.take_if(|due| *due <= now) {
-                Some(_) => self.work_off(place, Step::Again, now),
+                Some(_) => self.work_off(place, now),
                 None => self.enlist(place),
             }
         }
@@ -128,6 +128,9 @@ impl Dispatcher {
     }
 
     /// Adds a batch to its lane's backlog. `error` is what the kernel has just said to it.
+    ///
+    /// The rest is left to [`retry`](Self::retry), because a burst may be under way, deep in the
+    /// caller's stack.
     #[cold]
     fn keep(&mut self, batch: Span, arena: &[u8], error: Option<io::Error>) {
         let (lane, now) = (&mut self.roads.lanes[batch.lane], Instant::now());
@@ -142,15 +145,19 @@ impl Dispatcher {
         }
         lane.backlog.push(batch, arena);
         self.backlog_size += batch.range().len();
-        match lane.due {
-            Some(_) => lane.busy = is_busy(lane, now),
-            None => self.work_off(batch.lane, error.map_or(Step::Again, Step::Recover), now),
+        if lane.due.is_some() {
+            lane.busy = is_busy(lane, now);
+        } else {
+            (lane.due, lane.error) = (Some(now), error);
+            self.enlist(batch.lane);
         }
     }
 
     /// Sends as much of a lane's backlog as may leave, and enlists it for the rest.
-    fn work_off(&mut self, place: usize, mut step: Step, now: Instant) {
-        let size = self.roads.lanes[place].backlog.size();
+    fn work_off(&mut self, place: usize, now: Instant) {
+        let lane = &mut self.roads.lanes[place];
+        let mut step = lane.error.take().map_or(Step::Again, Step::Recover);
+        let size = lane.backlog.size();
         while let Some(first) = self.roads.lanes[place].backlog.first() {
             step = match step {
                 Step::Again => self.step(first, now),

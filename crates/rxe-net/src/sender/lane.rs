@@ -1,5 +1,6 @@
 //! What a sender knows of one flow.
 
+use std::io;
 use std::num::NonZeroU32;
 use std::time::{Duration, Instant};
 
@@ -31,6 +32,8 @@ pub(super) struct Lane {
     limit: Limit,
     pub refusals: Refusals,
     pub backlog: Backlog,
+    /// What the kernel said to the backlog's first batch, until that has been acted on.
+    pub error: Option<io::Error>,
     /// Whether it takes no packets until its backlog has moved.
     pub busy: bool,
     /// When the backlog is next looked at. `None` while it is not among the waiting lanes.
@@ -75,6 +78,7 @@ impl Lane {
             limit: Limit::new(&flow, path_mtu, None),
             refusals: Refusals::default(),
             backlog: Backlog::default(),
+            error: None,
             busy: false,
             due: None,
             unlucky_since: None,

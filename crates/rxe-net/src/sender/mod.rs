@@ -69,11 +69,10 @@ impl Sender {
     #[inline]
     pub fn flush(&mut self, now: Time) -> bool {
         let errors = self.errors();
-        if self.retry_in() == Some(Duration::ZERO) {
-            self.dispatcher.retry(Instant::now());
-        }
+        self.retry_if_due();
         if !self.batches.is_empty() {
             self.transmit();
+            self.retry_if_due();
         }
         if now >= self.next_sweep {
             self.next_sweep = now + SWEEP;
@@ -122,6 +121,13 @@ impl Sender {
     #[inline]
     pub fn tap(&mut self) -> Option<&mut Tap> {
         self.dispatcher.tap.as_mut()
+    }
+
+    #[inline]
+    fn retry_if_due(&mut self) {
+        if self.retry_in() == Some(Duration::ZERO) {
+            self.dispatcher.retry(Instant::now());
+        }
     }
 
     #[inline]
