@@ -8,6 +8,7 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use bytes::BytesMut;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use serde::de::DeserializeOwned;
 use socket2::Socket;
 
@@ -147,7 +148,7 @@ impl Channel {
 
     /// Delivers what the daemon sends until the connection ends.
     pub(super) fn deliver(&self, mut on_notice: impl FnMut(Notice)) {
-        while let Ok((message, descriptors)) = self.read_frame() {
+        while let Ok((message, descriptors)) = self.next_message() {
             match message {
                 Message::Notice(notice) => on_notice(notice),
                 Message::Local(device, slot, news) => {
@@ -170,6 +171,13 @@ impl Channel {
         if !expected {
             on_notice(Notice::DaemonGone);
         }
+    }
+
+    /// A thread that sleeps in a read is also woken each time the daemon takes a request. One that
+    /// sleeps in `poll` is not.
+    fn next_message(&self) -> Result<(Message, Vec<OwnedFd>), Error> {
+        _ = poll(&mut [PollFd::new(self.socket.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE);
+        self.read_frame()
     }
 
     pub(super) fn close(&self) {

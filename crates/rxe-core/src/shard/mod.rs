@@ -150,6 +150,11 @@ impl Shard {
         self.qps.values_mut().for_each(|qp| qp.release_ack(&mut self.env, link));
     }
 
+    /// How many entries the next queue pair would move to a larger table.
+    pub fn qps_to_move(&self) -> usize {
+        if self.qps.len() == self.qps.capacity() { self.qps.len() } else { 0 }
+    }
+
     /// Creates a queue pair, with a random number.
     pub fn create_qp(&mut self, config: QpConfig) -> Result<QpHandle, CreateError> {
         if self.qps.len() >= limits::QPS_PER_SHARD {

@@ -77,7 +77,7 @@ impl Driver {
         owned.showcase.note(true, now);
         // A showing that has to wait needs the background thread to know of it.
         let is_put_off = was_current && !owned.showcase.is_due();
-        let pass = owned.send(now);
+        let pass = owned.send_after_change(now);
         self.leave(owned, pass, now);
         if is_put_off && self.handover.rouse() {
             self.kick();

@@ -71,6 +71,18 @@ impl Owned {
         pass
     }
 
+    /// Transmits after a change to the shard. One that leaves nothing to see to does not count as
+    /// work, or the steward would tick for as long as a program is making its connections.
+    pub(super) fn send_after_change(&mut self, now: Time) -> Pass {
+        let (last_work, pass) = (self.last_work, self.send(now));
+        if pass.more || self.shard.deadline().min(self.wire.deadline(now)) != Time::NEVER {
+            return pass;
+        }
+        self.last_work = last_work;
+        self.unpublished += u32::from(pass.worked);
+        Pass::default()
+    }
+
     #[inline]
     fn transmit(&mut self, now: Time) -> Pass {
         let worked = self.shard.is_ready();

@@ -20,6 +20,7 @@ use super::listing::Listing;
 use super::srq::{SrqInner, XRC_SHARD};
 use super::watcher::Watcher;
 use crate::clock::now;
+use crate::device::ENTRY_BYTES;
 use crate::driver::Driver;
 use crate::{Context, Cq, Error, MAX_SHARDS, Pd, Srq, Xrcd, lock};
 
@@ -138,11 +139,11 @@ impl Qp {
         queues: (Vec<Arc<CqInner>>, Option<Arc<SrqInner>>),
         config: impl Fn(Arc<dyn Observer>) -> QpConfig,
     ) -> Result<Self, Error> {
-        // A shard's tables may have to double.
-        Error::unless_room(QPS_PER_SHARD * 64, "a queue pair")?;
         for index in (0..MAX_SHARDS).map(|step| (first % MAX_SHARDS + step) % MAX_SHARDS) {
             let (index, driver) = domain.context.device.shard_or_any(index)?;
             let driver = Arc::clone(driver);
+            let moved = driver.with(|shard, _| shard.qps_to_move())?;
+            Error::unless_room(moved * ENTRY_BYTES, "a queue pair")?;
             let watcher = Arc::new(Watcher::new(
                 domain.context.raiser(token),
                 token,
