@@ -1,8 +1,8 @@
 //! A checksum that shows whether a buffer has changed, at the speed of reading it.
 //!
 //! It is two sums. That of the 64-bit words shows any change to one. The other shows words that
-//! have moved, and changes that cancel: a word from each quarter of the buffer is folded into one, a
-//! key for its place is mixed in, and its halves are multiplied. No term waits for another, so the
+//! have moved, and changes that cancel: a word from each quarter of the buffer is folded into a key
+//! for their place, and the result's halves are multiplied. No term waits for another, so the
 //! compiler uses vectors.
 
 use std::ptr;
@@ -85,7 +85,7 @@ impl Fingerprint {
     fn add_column(self, [a, b, c, d]: Column) -> Self {
         let fold = |folded: u64, word| folded.rotate_left(13).wrapping_add(word);
         let key = self.key.wrapping_add(KEY_STEP);
-        let mixed = fold(fold(fold(a, b), c), d) ^ key;
+        let mixed = fold(fold(fold(a ^ key, b), c), d);
         let product = (mixed & 0xffff_ffff).wrapping_mul(mixed >> 32);
         let words = self.words.wrapping_add(a.wrapping_add(b).wrapping_add(c.wrapping_add(d)));
         Self { key, words, products: self.products.wrapping_add(product) }
@@ -129,6 +129,17 @@ mod tests {
             (negated[a], negated[b]) = (-numbers[a], -numbers[b]);
             assert!(of(&swapped) != original && of(&negated) != original, "{a} and {b}");
         }
+    }
+
+    #[test]
+    fn all_ones_that_move_among_zeros_show() {
+        let with_ones_at = |word: usize| {
+            let mut bytes = [0; 512];
+            bytes[8 * word..][..8].fill(0xff);
+            of(&bytes)
+        };
+        let all: Vec<_> = (0..64).map(with_ones_at).collect();
+        assert!((0..all.len()).all(|word| !all[..word].contains(&all[word])));
     }
 
     #[test]
