@@ -48,6 +48,9 @@ pub enum CreateError {
     /// The shard has as many as it can hold.
     #[error("a shard holds at most {} queue pairs", limits::QPS_PER_SHARD)]
     Full,
+    /// The table of queue pairs cannot grow.
+    #[error("there is no memory for a queue pair")]
+    OutOfMemory,
 }
 
 /// The protocol engine for one receive socket.
@@ -150,16 +153,12 @@ impl Shard {
         self.qps.values_mut().for_each(|qp| qp.release_ack(&mut self.env, link));
     }
 
-    /// How many entries the next queue pair would move to a larger table.
-    pub fn qps_to_move(&self) -> usize {
-        if self.qps.len() == self.qps.capacity() { self.qps.len() } else { 0 }
-    }
-
     /// Creates a queue pair, with a random number.
     pub fn create_qp(&mut self, config: QpConfig) -> Result<QpHandle, CreateError> {
         if self.qps.len() >= limits::QPS_PER_SHARD {
             return Err(CreateError::Full);
         }
+        self.qps.try_reserve(1).map_err(|_| CreateError::OutOfMemory)?;
         let (index, serial) = self.numbers.draw(|index| self.qps.contains_key(&index));
         let qpn = Qpn::from_parts(self.slot, index);
         let (qp, handle) = Qp::new(qpn, serial, config, Arc::clone(&self.doorbell))?;

@@ -34,7 +34,7 @@ pub const MAX_KEYS: usize = 1 << 20;
 /// The address space that a shard needs for its buffers, at most.
 const SHARD_BYTES: usize = 3 << 20;
 /// The same for each entry of a table that has just doubled.
-pub(crate) const ENTRY_BYTES: usize = 64;
+const ENTRY_BYTES: usize = 64;
 
 pub(crate) struct Device {
     pub(crate) id: DeviceId,

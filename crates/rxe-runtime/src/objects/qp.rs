@@ -20,7 +20,6 @@ use super::listing::Listing;
 use super::srq::{SrqInner, XRC_SHARD};
 use super::watcher::Watcher;
 use crate::clock::now;
-use crate::device::ENTRY_BYTES;
 use crate::driver::Driver;
 use crate::{Context, Cq, Error, MAX_SHARDS, Pd, Srq, Xrcd, lock};
 
@@ -139,11 +138,10 @@ impl Qp {
         queues: (Vec<Arc<CqInner>>, Option<Arc<SrqInner>>),
         config: impl Fn(Arc<dyn Observer>) -> QpConfig,
     ) -> Result<Self, Error> {
+        Error::unless_room(0, "a queue pair")?;
         for index in (0..MAX_SHARDS).map(|step| (first % MAX_SHARDS + step) % MAX_SHARDS) {
             let (index, driver) = domain.context.device.shard_or_any(index)?;
             let driver = Arc::clone(driver);
-            let moved = driver.with(|shard, _| shard.qps_to_move())?;
-            Error::unless_room(moved * ENTRY_BYTES, "a queue pair")?;
             let watcher = Arc::new(Watcher::new(
                 domain.context.raiser(token),
                 token,
@@ -152,6 +150,7 @@ impl Qp {
             let handle = match driver.with(|shard, _| shard.create_qp(config(watcher.clone())))? {
                 Ok(handle) => handle,
                 Err(CreateError::Size(error)) => return Err(error.into()),
+                Err(CreateError::OutOfMemory) => return Err(Error::NoMemory("a queue pair")),
                 Err(CreateError::Full) => continue,
             };
             watcher.show(handle.qpn(), handle.kind(), Attributes::default());
