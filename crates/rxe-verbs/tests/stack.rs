@@ -47,9 +47,10 @@ fn deepest_with(options: DeviceOptions) -> Result<usize> {
         measure(&mut deepest, &mut || receive.take().map(|it| b.post_receive(0, it)))
             .transpose()?;
         for request in [
+            // It goes deepest, and so does the first packet to a peer.
+            Request::read(near()?, remote),
             Request::send(near()?),
             Request::write(near()?, remote),
-            Request::read(near()?, remote),
             Request::fetch_add(region.span(8..16)?, remote, 1),
         ] {
             let mut request = Some(request);

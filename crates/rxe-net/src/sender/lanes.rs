@@ -38,9 +38,15 @@ impl Lanes {
             self.lanes.len() - 1
         });
         self.places.insert(flow, place);
-        self.lanes[place] = Some(lane());
+        self.fill(place, lane);
         self.latest = place;
         place
+    }
+
+    /// Not inlined, so that the lane is off the stack while the tables grow.
+    #[inline(never)]
+    fn fill(&mut self, place: usize, lane: impl FnOnce() -> Lane) {
+        self.lanes[place] = Some(lane());
     }
 
     pub fn remove(&mut self, place: usize) {

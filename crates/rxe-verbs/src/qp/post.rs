@@ -37,14 +37,22 @@ impl Qp {
         &self,
         requests: impl IntoIterator<Item = Request<'a>>,
     ) -> Result<(), PostError> {
-        let (mut posting, mut list) = (self.inner.posting(), List::default());
+        self.push_all(&mut self.inner.posting().ok(), requests)
+    }
+
+    /// Not inlined, so that the list is off the stack when the requests are sent.
+    #[inline(never)]
+    fn push_all<'a>(
+        &self,
+        posting: &mut Option<Posting<'_>>,
+        requests: impl IntoIterator<Item = Request<'a>>,
+    ) -> Result<(), PostError> {
+        let mut list = List::default();
         for request in requests {
-            match &mut posting {
-                Ok(posting) => self.push(posting, request, &mut list)?,
-                Err(_) => {
-                    return Err(refused(Error::runtime(rxe_control::Error::Forked), request.local));
-                }
-            }
+            let Some(posting) = posting else {
+                return Err(refused(Error::runtime(rxe_control::Error::Forked), request.local));
+            };
+            self.push(posting, request, &mut list)?;
         }
         Ok(())
     }
