@@ -145,11 +145,11 @@ impl Dispatcher {
         }
         lane.backlog.push(batch, arena);
         self.backlog_size += batch.range().len();
-        if lane.due.is_some() {
-            lane.busy = is_busy(lane, now);
-        } else {
-            (lane.due, lane.error) = (Some(now), error);
+        if lane.due.is_none() {
+            (lane.due, lane.held_up, lane.error) = (Some(now), error.is_some(), error);
             self.enlist(batch.lane);
+        } else if lane.held_up || lane.backlog.size() > MAX_HELD {
+            lane.busy = is_busy(lane, now);
         }
     }
 
@@ -164,7 +164,7 @@ impl Dispatcher {
                 Step::Recover(error) => self.recover(first, &error, now),
                 Step::Wait(due) => {
                     let lane = &mut self.roads.lanes[place];
-                    (lane.due, lane.busy) = (Some(due), is_busy(lane, now));
+                    (lane.due, lane.held_up, lane.busy) = (Some(due), true, is_busy(lane, now));
                     return self.enlist(place);
                 }
             };

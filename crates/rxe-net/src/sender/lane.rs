@@ -34,6 +34,8 @@ pub(super) struct Lane {
     pub backlog: Backlog,
     /// What the kernel said to the backlog's first batch, until that has been acted on.
     pub error: Option<io::Error>,
+    /// Whether the backlog is known to have to wait.
+    pub held_up: bool,
     /// Whether it takes no packets until its backlog has moved.
     pub busy: bool,
     /// When the backlog is next looked at. `None` while it is not among the waiting lanes.
@@ -79,6 +81,7 @@ impl Lane {
             refusals: Refusals::default(),
             backlog: Backlog::default(),
             error: None,
+            held_up: false,
             busy: false,
             due: None,
             unlucky_since: None,
@@ -156,23 +159,23 @@ impl Limit {
 pub(super) struct Sealer {
     pub envelope: Envelope,
     /// For the latest packet lengths, which are usually those of data, ACKs, and the two in one.
-    icrcs: [(usize, Icrc); 3],
+    icrcs: [Option<(usize, Icrc)>; 3],
     oldest: usize,
 }
 
 impl Sealer {
     fn new(envelope: Envelope) -> Self {
-        Self { icrcs: [(0, Icrc::new(&envelope, 0)); 3], oldest: 0, envelope }
+        Self { icrcs: [None; 3], oldest: 0, envelope }
     }
 
     /// What seals packets of `len` bytes. A packet's position in its batch is its IPv4 identification.
     #[inline]
     pub fn icrc(&mut self, len: usize) -> Icrc {
-        if let Some(&(_, icrc)) = self.icrcs.iter().find(|(known, _)| *known == len) {
+        if let Some(&(_, icrc)) = self.icrcs.iter().flatten().find(|(known, _)| *known == len) {
             return icrc;
         }
         let icrc = Icrc::new(&self.envelope, len);
-        self.icrcs[self.oldest] = (len, icrc);
+        self.icrcs[self.oldest] = Some((len, icrc));
         self.oldest = (self.oldest + 1) % self.icrcs.len();
         icrc
     }

@@ -53,8 +53,8 @@ impl Owned {
             self.shard.expire(&mut self.wire, now);
         }
         let sent = self.transmit(now);
-        // The next pass will fill up the last batch.
-        if !sent.more {
+        // The next pass will fill up the last batch. A backlog cannot wait for the end of a stream.
+        if !sent.more || self.wire.flush_deadline(now).is_some_and(|due| due <= now) {
             self.unpublished += u32::from(self.wire.flush(now));
         }
         if received {
