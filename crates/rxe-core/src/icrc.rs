@@ -121,6 +121,7 @@ pub fn verify_batch(batch: Batch<'_>) -> Verifier<'_> {
 }
 
 /// The packets of a batch that have not been checked yet.
+#[derive(Clone)]
 pub struct Verifier<'a> {
     /// `None` at the end: an empty datagram is a packet too.
     rest: Option<&'a [u8]>,

@@ -103,6 +103,14 @@ pub trait Run {
         self.write_next(packet).then(|| icrc.seal(ipv4_id, packet)).is_some()
     }
 
+    /// Fills `room` with packets that are [sealed](Self::seal_next) from `ipv4_id` upwards, and
+    /// returns how many. It may stop at any of them.
+    #[inline(always)]
+    fn seal_more(&mut self, room: &mut [u8], icrc: &Icrc, ipv4_id: u16) -> usize {
+        let places = room.chunks_exact_mut(self.packet_len()).zip(ipv4_id..);
+        places.map_while(|(packet, id)| self.seal_next(packet, icrc, id).then_some(())).count()
+    }
+
     /// The length of each payload, if the packets can be joined into a [`Frame`].
     fn stride(&self) -> Option<usize> {
         None

@@ -64,9 +64,9 @@ impl<'a, 'b> Sequel<'a, 'b> {
     }
 
     /// Takes the [counted](Self::count) packets while they verify and fit in `room`, and returns how
-    /// many that was.
+    /// many that was. If the memory faults it takes none, and each is handled on its own.
     #[inline]
-    pub(crate) fn place(self, mut room: Span<'_>) -> u32 {
+    pub(crate) fn place(self, room: Span<'_>) -> u32 {
         let Packet { headers: Headers { opcode, .. }, payload } = self.leader;
         let ends = opcode.position().ends() && opcode.operation() == Operation::Write;
         let (start, len) = (opcode.headers_len(), payload.len());
@@ -79,13 +79,17 @@ impl<'a, 'b> Sequel<'a, 'b> {
                 return placed;
             }
         };
-        let mut placed = 0;
-        while placed < self.counted
-            && let Some((here, rest)) = room.split_at(len)
-            && batch.take_if(|packet| here.write(&packet[start..][..len], ends).is_ok())
-        {
-            (room, placed) = (rest, placed + 1);
-        }
-        placed
+        let Some((room, _)) = room.split_at(room.len().min(self.counted as usize * len)) else {
+            return 0;
+        };
+        let mut ahead = batch.clone();
+        let place = |here: Span<'_>| {
+            ahead.take_if(|packet| here.write(&packet[start..][..len], ends).is_ok())
+        };
+        #[expect(unsafe_code)]
+        // SAFETY: the packets have that length, nothing has a destructor, and a fault discards `ahead`.
+        let Ok(placed) = (unsafe { room.in_pieces(len, place) }) else { return 0 };
+        *batch = ahead;
+        placed as u32
     }
 }

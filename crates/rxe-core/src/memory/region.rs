@@ -131,7 +131,7 @@ impl Region {
         if self.holes.any() && self.holes.overlap(address..end) {
             return Err(Denied::Released);
         }
-        Ok(Span { region: self, lifeline, address, len: length as usize })
+        Ok(Span { region: self, lifeline: Some(lifeline), address, len: length as usize })
     }
 }
 
@@ -140,7 +140,8 @@ impl Region {
 #[derive(Clone, Copy)]
 pub(crate) struct Span<'a> {
     region: &'a Region,
-    lifeline: &'a Lifeline,
+    /// `None` for a [piece](Self::in_pieces), which hangs on that of the whole.
+    lifeline: Option<&'a Lifeline>,
     address: usize,
     len: usize,
 }
@@ -156,6 +157,30 @@ impl Span<'_> {
     pub(crate) fn split_at(self, len: usize) -> Option<(Self, Self)> {
         let rest = self.len.checked_sub(len)?;
         Some((Self { len, ..self }, Self { address: self.address + len, len: rest, ..self }))
+    }
+
+    /// Gives `each` one piece of `len` bytes after another, until it says no, and tells how many it
+    /// took. They share one lifeline, because one for each packet would cost a few percent.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Lifeline::attempt`]. After a fault, whatever `each` may change is in an unknown state.
+    #[inline(always)]
+    pub(crate) unsafe fn in_pieces(
+        self,
+        len: usize,
+        mut each: impl FnMut(Span<'_>) -> bool,
+    ) -> Result<usize, Fault> {
+        let mut taken = 0;
+        let all = || {
+            let (mut rest, mut count) = (Self { lifeline: None, ..self }, 0);
+            while let Some((_, after)) = rest.split_at(len).filter(|&(piece, _)| each(piece)) {
+                (rest, count) = (after, count + 1);
+            }
+            taken = count;
+        };
+        // SAFETY: the caller's promise.
+        unsafe { self.attempt(all) }.map(|()| taken)
     }
 
     /// Copies the first bytes out.
@@ -275,9 +300,13 @@ impl Span<'_> {
     ///
     /// As for [`Lifeline::attempt`].
     #[inline(always)]
-    unsafe fn attempt(self, access: impl FnMut()) -> Result<(), Fault> {
+    unsafe fn attempt(self, mut access: impl FnMut()) -> Result<(), Fault> {
+        let Some(lifeline) = self.lifeline else {
+            access();
+            return Ok(());
+        };
         // SAFETY: the caller's promise.
-        unsafe { self.lifeline.attempt(self.address, self.len, access) }
+        unsafe { lifeline.attempt(self.address, self.len, access) }
     }
 
     #[inline]

@@ -64,6 +64,23 @@ impl Run for Middles<'_> {
         })
     }
 
+    #[inline(always)]
+    fn seal_more(&mut self, room: &mut [u8], icrc: &Icrc, ipv4_id: u16) -> usize {
+        let mut headers = self.headers.clone();
+        let mut places = room.chunks_exact_mut(self.packet_len).zip(ipv4_id..);
+        let seal = |payload: Span<'_>| {
+            let Some((packet, id)) = places.next() else { return false };
+            headers.encode(packet);
+            headers.advance();
+            icrc.fill_and_seal(id, packet, payload).is_ok()
+        };
+        #[expect(unsafe_code)]
+        // SAFETY: each place fits a packet, nothing has a destructor, and a fault discards them all.
+        let sealed = unsafe { self.payloads.in_pieces(self.payload_len, seal) }.unwrap_or(0);
+        self.take(sealed, |_, _| Ok(()));
+        sealed
+    }
+
     #[inline]
     fn stride(&self) -> Option<usize> {
         Some(self.payload_len)

@@ -286,6 +286,7 @@ impl Headers {
 
 /// The headers of a run of Middle packets, of READ responses, or of WRITEs to consecutive addresses,
 /// encoded once.
+#[derive(Clone)]
 pub(crate) struct Template {
     /// Room for a BTH, an XRCETH and a RETH.
     bytes: [u8; 32],

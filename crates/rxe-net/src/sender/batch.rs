@@ -43,6 +43,14 @@ impl Span {
             && filled == self.segment_len * usize::from(self.packets)
     }
 
+    /// How many it [accepts](Self::accepts), behind one of that length.
+    #[inline]
+    pub fn room_for(&self, len: usize, max_packets: u16) -> usize {
+        let fitting = MAX_LEN.saturating_sub(self.end - self.start) / len;
+        let allowed = max_packets.saturating_sub(self.packets).into();
+        if len == self.segment_len { fitting.min(allowed) } else { 0 }
+    }
+
     #[inline]
     pub fn push(&mut self, len: usize) {
         self.end += len;

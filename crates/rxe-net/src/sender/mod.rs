@@ -211,11 +211,14 @@ impl Link for Sender {
             let (first, max_packets) = (Span::lone(place, start, first), lane.max_segments);
             lane.note(&first);
             let batch = commit(&mut self.batches, first, position);
-            while batch.accepts(len, max_packets) && run.packets() > 0 {
-                if !run.seal_next(&mut self.arena[batch.end..][..len], &icrc, batch.packets) {
+            let more = batch.room_for(len, max_packets).min(run.packets());
+            if more > 0 {
+                let room = &mut self.arena[batch.end..][..more * len];
+                let sealed = run.seal_more(room, &icrc, batch.packets);
+                (0..sealed).for_each(|_| batch.push(len));
+                if sealed < more {
                     return;
                 }
-                batch.push(len);
             }
         }
     }
