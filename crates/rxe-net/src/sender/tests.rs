@@ -108,6 +108,8 @@ fn a_backlog_that_meets_a_lasting_error_is_counted_and_cleared() {
     let mut bench = Bench::new("127.0.0.1");
     let far = bench.narrow();
     while bench.send(1, 0, 1000).is_ok() {}
+    bench.flush();
+    assert!(bench.sender.retry_in().is_some() && bench.sender.errors() == 0);
     drop(far);
     bench.flush();
     assert!(bench.sender.retry_in().is_none());
