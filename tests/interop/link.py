@@ -67,7 +67,7 @@ class Link:
         """Run a stock server that listens on a CM port, and its client."""
         listener = self.server.start(*server)
         listener.wait_for(lambda: self.server.has_listener(port), f"a listener on {port}")
-        return self.client.start(*client).wait(), listener.wait()
+        return _finish(self.client, self.client.start(*client)), _finish(self.server, listener)
 
     def over_tcp(self, program: str, *options: Argument, gid: str) -> tuple[Process, Process]:
         """Run a stock program whose ends meet over TCP. `gid` is its option for a GID index."""
@@ -132,6 +132,14 @@ class Link:
     def sent_by(self, end: End) -> str:
         """An nftables expression."""
         return f"{'ip' if self.cell.ip_version == 4 else 'ip6'} saddr {self.address(end)}"
+
+
+def _finish(end: End, process: Process) -> Process:
+    """Wait for success. rping may fail at its very end, on rdma-core's own library: it closes its
+    channel without stopping the thread that reads it."""
+    process.wait(check=False)
+    last_words = "DISCONNECT EVENT...\nrdma_get_cm_event: Bad file descriptor\n"
+    return process.wait(check=end.is_ours or not process.stderr.endswith(last_words))
 
 
 def first(opcode: int) -> str:

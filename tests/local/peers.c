@@ -67,12 +67,14 @@ CASE(a_process_that_cannot_map_its_rings_uses_the_wire)
 	create_qp(&a, rc_attributes(&a));
 	create_qp(&b, rc_attributes(&b));
 
-	/* Two descriptors are enough for sending, and too few for an offer to oneself. */
+	/* Two descriptors are enough for sending, and too few for both ends of an offer. */
 	int first = dup(0), second = dup(0);
 	CHECK(!setrlimit(RLIMIT_NOFILE, &(struct rlimit){ second + 1, second + 1 }));
 	CHECK(!close(first) && !close(second));
 	connect_ends(&a, &b);
-	CHECK(rings(NULL) == 0);
+	/* The daemon's answer comes after its offers. One end may map its own, until the other fails. */
+	ibv_free_device_list(ibv_get_device_list(NULL));
+	await_rings(0);
 	send_checked(&a, &b, 1);
 }
 
