@@ -2,15 +2,11 @@
 
 use std::arch::{asm, naked_asm};
 
-use super::Anchor;
+use super::{Anchor, call};
 
-/// Saves the registers that a call preserves, fills in `anchor`, calls `body`, and returns true.
+/// Saves the registers that a call preserves, fills in `anchor`, calls `copy`, and returns true.
 #[unsafe(naked)]
-pub(super) unsafe extern "C" fn attempt(
-    argument: *mut (),
-    body: unsafe extern "C" fn(*mut ()),
-    anchor: &Anchor,
-) -> bool {
+pub(super) unsafe extern "C" fn attempt<F: FnMut()>(copy: &mut F, anchor: &Anchor) -> bool {
     naked_asm!(
         ".cfi_startproc",
         "stp x29, x30, [sp, #-160]!",
@@ -28,12 +24,13 @@ pub(super) unsafe extern "C" fn attempt(
         "stp d12, d13, [sp, #128]",
         "stp d14, d15, [sp, #144]",
         "mrs x9, tpidr_el0",
-        "stp x29, x9, [x2]",
-        "blr x1",
+        "stp x29, x9, [x1]",
+        "bl {call}",
         "mov w0, #1",
         "ldp x29, x30, [sp], #160",
         "ret",
         ".cfi_endproc",
+        call = sym call::<F>,
     )
 }
 

@@ -1,15 +1,10 @@
 //! On other processors a copy is a plain call, and its fault is the program's.
 
-use super::Anchor;
+use super::{Anchor, call};
 
 #[inline(always)]
-pub(super) unsafe fn attempt(
-    argument: *mut (),
-    body: unsafe extern "C" fn(*mut ()),
-    _: &Anchor,
-) -> bool {
-    // SAFETY: the caller vouches for the pair.
-    unsafe { body(argument) };
+pub(super) unsafe fn attempt<F: FnMut()>(copy: &mut F, _: &Anchor) -> bool {
+    call(copy);
     true
 }
 

@@ -2,27 +2,24 @@
 
 use std::arch::{asm, naked_asm};
 
-use super::Anchor;
+use super::{Anchor, call};
 
-/// Saves the registers that a call preserves, fills in `anchor`, calls `body`, and returns true.
+/// Saves the registers that a call preserves, fills in `anchor`, calls `copy`, and returns true.
 #[unsafe(naked)]
-pub(super) unsafe extern "C" fn attempt(
-    argument: *mut (),
-    body: unsafe extern "C" fn(*mut ()),
-    anchor: &Anchor,
-) -> bool {
+pub(super) unsafe extern "C" fn attempt<F: FnMut()>(copy: &mut F, anchor: &Anchor) -> bool {
     naked_asm!(
         ".fpu vfpv3-d16",
         "push {{r4-r12, lr}}",
         "vpush {{d8-d15}}",
         "mov r3, sp",
-        "str r3, [r2]",
+        "str r3, [r1]",
         "mrc p15, 0, r3, c13, c0, 3",
-        "str r3, [r2, #4]",
-        "blx r1",
+        "str r3, [r1, #4]",
+        "bl {call}",
         "mov r0, #1",
         "add sp, sp, #64",
         "pop {{r4-r12, pc}}",
+        call = sym call::<F>,
     )
 }
 

@@ -44,6 +44,12 @@ fn anchors() -> impl Iterator<Item = &'static Anchor> {
     iter::successors(follow(&ANCHORS), move |anchor| follow(&anchor.older))
 }
 
+/// The assembly code calls this by name. A call through a pointer costs 15 ns on a processor whose
+/// defences against Spectre keep it from being predicted.
+extern "C" fn call<F: FnMut()>(copy: &mut F) {
+    copy();
+}
+
 /// Serves one copy at a time. Each shard has its own, which spares a copy the search for its
 /// thread's storage.
 pub(super) struct Lifeline(&'static Anchor);
@@ -61,14 +67,10 @@ impl Lifeline {
         len: usize,
         mut copy: F,
     ) -> Result<(), Fault> {
-        unsafe extern "C" fn call<F: FnMut()>(copy: *mut ()) {
-            // SAFETY: it is the pointer below, to a closure that nothing else uses.
-            unsafe { (*copy.cast::<F>())() }
-        }
         self.0.address.store(address, Relaxed);
         self.0.len.store(len, Relaxed);
-        // SAFETY: the function suits its argument, and the caller lets its frames be skipped.
-        let whole = unsafe { arch::attempt((&raw mut copy).cast(), call::<F>, self.0) };
+        // SAFETY: the caller lets the copy's frames be skipped.
+        let whole = unsafe { arch::attempt(&mut copy, self.0) };
         self.0.thread.store(0, Relaxed);
         if whole { Ok(()) } else { Err(Fault) }
     }

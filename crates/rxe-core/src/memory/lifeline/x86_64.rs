@@ -2,15 +2,11 @@
 
 use std::arch::{asm, naked_asm};
 
-use super::Anchor;
+use super::{Anchor, call};
 
-/// Saves the registers that a call preserves, fills in `anchor`, calls `body`, and returns true.
+/// Saves the registers that a call preserves, fills in `anchor`, calls `copy`, and returns true.
 #[unsafe(naked)]
-pub(super) unsafe extern "C" fn attempt(
-    argument: *mut (),
-    body: unsafe extern "C" fn(*mut ()),
-    anchor: &Anchor,
-) -> bool {
+pub(super) unsafe extern "C" fn attempt<F: FnMut()>(copy: &mut F, anchor: &Anchor) -> bool {
     naked_asm!(
         ".cfi_startproc",
         "sub rsp, 56",
@@ -22,14 +18,15 @@ pub(super) unsafe extern "C" fn attempt(
         "mov [rsp + 32], r14",
         "mov [rsp + 40], r15",
         "mov rax, fs:0",
-        "mov [rdx], rsp",
-        "mov [rdx + 8], rax",
-        "call rsi",
+        "mov [rsi], rsp",
+        "mov [rsi + 8], rax",
+        "call {call}",
         "mov eax, 1",
         "add rsp, 56",
         ".cfi_adjust_cfa_offset -56",
         "ret",
         ".cfi_endproc",
+        call = sym call::<F>,
     )
 }
 
