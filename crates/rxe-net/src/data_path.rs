@@ -9,6 +9,7 @@ use rxe_core::counters::Counter;
 use rxe_core::link::{Batch, Flow, Link, Run, SendError};
 
 use crate::fault::Injector;
+use crate::prefix::Prefix;
 use crate::sender::Sender;
 use crate::{Faults, Receiver, Settings};
 
@@ -127,12 +128,16 @@ impl Link for Outlet {
         if self.sender.has_refusal(flow) {
             return;
         }
-        if self.injector.is_none() {
-            return self.sender.send_run(flow, run);
-        }
-        for left in (0..run.packets()).rev() {
-            _ = self.put(flow, run.packet_len(), |packet| run.write_next(packet));
-            if run.packets() > left {
+        loop {
+            let packets = run.packets();
+            let spared = self.injector.as_ref().map_or(packets, |faults| faults.spares(packets));
+            self.sender.send_run(flow, &mut Prefix::new(run, spared));
+            let (Some(injector), left) = (&mut self.injector, run.packets()) else { return };
+            injector.passed(packets - left);
+            if left > 0 {
+                _ = self.put(flow, run.packet_len(), |packet| run.write_next(packet));
+            }
+            if run.packets() == left {
                 return;
             }
         }

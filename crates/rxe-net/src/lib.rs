@@ -11,6 +11,7 @@ mod capture;
 mod data_path;
 mod fault;
 mod next_hop;
+mod prefix;
 mod receiver;
 mod send_sockets;
 mod sender;

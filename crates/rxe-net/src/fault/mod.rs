@@ -19,6 +19,16 @@ const MAX_WAITING: usize = 16_384;
 /// How long a packet waits for another to overtake it.
 const REORDER_WAIT: Duration = Duration::from_millis(1);
 
+/// Whether a packet is lost, repeated and reordered.
+type Fate = [bool; 3];
+const SPARED: Fate = [false; 3];
+
+#[inline]
+fn draw(faults: &Faults, random: &mut fastrand::Rng) -> Fate {
+    let mut hit = |chance| chance > 0.0 && random.f64() < chance;
+    [hit(faults.loss), hit(faults.duplicate), hit(faults.reorder)]
+}
+
 /// A packet that was written but has not reached the link.
 struct Held {
     flow: Flow,
@@ -81,15 +91,11 @@ impl Injector {
         if self.is_full() {
             return Err(SendError::Busy);
         }
-        let Faults { loss, duplicate, reorder, delay, .. } = self.faults;
-        let [lose, repeat, reorder] =
-            [loss, duplicate, reorder].map(|chance| chance > 0.0 && self.random.f64() < chance);
-        let lose = lose || self.is_down;
-        let delayed = !delay.is_zero();
-        let behind_others = !self.waiting.is_empty() || self.stepped_aside.is_some();
-        if !(lose || repeat || reorder || delayed || behind_others) {
+        let fate @ [lose, repeat, reorder] = draw(&self.faults, &mut self.random);
+        if fate == SPARED && self.is_clear() {
             return link.send(flow, len, write);
         }
+        let (lose, delayed) = (lose || self.is_down, !self.faults.delay.is_zero());
 
         let mut packet = self.blank(flow, len);
         let written = write(&mut packet.bytes);
@@ -115,6 +121,27 @@ impl Injector {
             self.forward(link, |_| true);
         }
         Ok(())
+    }
+
+    /// How many of the next `packets` come before the first that meets a fault. They may go to the
+    /// link directly, and so stay a run.
+    #[inline(never)]
+    pub fn spares(&self, packets: usize) -> usize {
+        let mut ahead = self.random.clone();
+        let is_spared = |_: &usize| draw(&self.faults, &mut ahead) == SPARED;
+        if self.is_clear() { (0..packets).take_while(is_spared).count() } else { 0 }
+    }
+
+    /// Notes that `packets` did, so that a seed hits the same ones however they are sent.
+    #[inline(never)]
+    pub fn passed(&mut self, packets: usize) {
+        (0..packets).for_each(|_| _ = draw(&self.faults, &mut self.random));
+    }
+
+    /// Whether a packet that chance spares can go straight to the link.
+    fn is_clear(&self) -> bool {
+        let holds = !self.waiting.is_empty() || self.stepped_aside.is_some();
+        !(holds || self.is_down) && self.faults.delay.is_zero()
     }
 
     /// Starts the clock for new packets, and passes those that are due to `link`.

@@ -52,6 +52,23 @@ fn loss_takes_its_share_and_the_seed_decides_which() {
 }
 
 #[test]
+fn a_run_meets_the_same_faults_as_its_packets_would_one_by_one() {
+    const FAULTS: &str = "loss=2%,duplicate=1%,reorder=1%,seed=7";
+    let (mut injector, mut wire) = offer(FAULTS, 0);
+    let (mut run, mut singly) = (0..2000, 0);
+    loop {
+        let spared = injector.spares(run.len());
+        wire.numbers.extend(run.by_ref().take(spared));
+        injector.passed(spared);
+        let Some(number) = run.next() else { break };
+        send(&mut injector, &mut wire, number).unwrap();
+        singly += 1;
+    }
+    assert_eq!(wire.numbers, offer(FAULTS, 2000).1.numbers);
+    assert!((50..200).contains(&singly), "{singly} packets were taken out of the run");
+}
+
+#[test]
 fn a_duplicate_follows_its_original() {
     assert_eq!(offer("duplicate=100%", 2).1.numbers, [0, 0, 1, 1]);
 }
