@@ -15,6 +15,10 @@ const RECENT: Duration = Duration::from_millis(1);
 /// How often it finds out whether the CPU is wanted, and for how long it then believes so.
 const CURIOSITY: Duration = Duration::from_millis(10);
 const BELIEF: Duration = Duration::from_millis(100);
+/// On any machine some thread now and then wants a moment of the CPU. So it asks again this soon,
+/// and believes in a rival only when it has found one this many times more often than not.
+const SUSPICION: Duration = Duration::from_micros(500);
+const PROOF: u8 = 3;
 /// For how long packets gather in a socket buffer of at least `ROOMY` bytes.
 const GATHER: Duration = Duration::from_micros(250);
 const ROOMY: usize = 1 << 20;
@@ -24,7 +28,7 @@ const ROOMY: usize = 1 << 20;
 pub enum Lull {
     /// Whatever it would do without a stream.
     Usual,
-    /// Yield, and tell [`Thrift::crowded`] if another thread ran.
+    /// Yield, and tell [`Thrift::yielded`] whether another thread ran.
     Yield,
     /// Wait for the next packet, without spinning.
     Sleep,
@@ -39,7 +43,8 @@ pub struct Thrift {
     /// The shard's traffic at the last lull.
     moved: u64,
     bulk_at: Time,
-    asked_at: Time,
+    ask_at: Time,
+    sightings: u8,
     crowded_until: Time,
 }
 
@@ -48,7 +53,7 @@ impl Thrift {
     pub fn new(receive_buffer: usize) -> Self {
         let gather = GATHER.mul_f64(receive_buffer.min(ROOMY) as f64 / ROOMY as f64);
         let never = Time::default();
-        Self { gather, moved: 0, bulk_at: never, asked_at: never, crowded_until: never }
+        Self { gather, moved: 0, bulk_at: never, ask_at: never, sightings: 0, crowded_until: never }
     }
 
     /// Judges a lull. The shard has `moved` this many bytes in all, and last got a long run of
@@ -66,16 +71,22 @@ impl Thrift {
             } else {
                 Lull::Sleep
             }
-        } else if now - self.asked_at > CURIOSITY {
-            self.asked_at = now;
+        } else if now >= self.ask_at {
             Lull::Yield
         } else {
             Lull::Usual
         }
     }
 
-    /// Notes that another thread wanted the CPU.
-    pub fn crowded(&mut self, now: Time) {
-        self.crowded_until = now + BELIEF;
+    /// Notes whether another thread ran when it yielded.
+    pub fn yielded(&mut self, switched: bool, now: Time) {
+        self.sightings = match switched {
+            true => PROOF.min(self.sightings + 1),
+            false => self.sightings.saturating_sub(1),
+        };
+        self.ask_at = now + if self.sightings > 0 { SUSPICION } else { CURIOSITY };
+        if self.sightings == PROOF {
+            self.crowded_until = now + BELIEF;
+        }
     }
 }

@@ -227,10 +227,10 @@ impl Driver {
                 Lull::Usual => {}
                 Lull::Sleep => return,
                 Lull::Gather(time) => thread::sleep(time),
-                Lull::Yield if sys::scheduling::yield_to_another() => {
-                    self.lock_in_turn().thrift.crowded(now)
+                Lull::Yield => {
+                    let switched = sys::scheduling::yield_to_another();
+                    self.lock_in_turn().thrift.yielded(switched, now);
                 }
-                Lull::Yield => {}
             }
         }
     }

@@ -5,25 +5,47 @@ use crate::driving::{Lull, Thrift};
 const BATCH: u64 = 64 << 10;
 const NEVER: Time = Time(0);
 
+/// One that has found its CPU wanted whenever it asked.
+fn crowded(receive_buffer: usize) -> Thrift {
+    let mut thrift = Thrift::new(receive_buffer);
+    (0..3).for_each(|_| thrift.yielded(true, at(0)));
+    thrift
+}
+
+/// The lulls of a stream, 100 µs apart for 50 ms, that are not as usual. `wanted` says at which times a yield switches.
+fn unusual_lulls(wanted: impl Fn(u64) -> bool) -> Vec<Lull> {
+    let mut thrift = Thrift::new(4 << 20);
+    let lulls = (1..=500).map(|n| {
+        let lull = thrift.lull(n * BATCH, NEVER, at(n * 100));
+        if lull == Lull::Yield {
+            thrift.yielded(wanted(n * 100), at(n * 100));
+        }
+        lull
+    });
+    lulls.filter(|&lull| lull != Lull::Usual).collect()
+}
+
 #[test]
 fn short_messages_are_never_made_to_wait() {
-    let mut thrift = Thrift::new(4 << 20);
-    thrift.crowded(at(0));
+    let mut thrift = crowded(4 << 20);
     assert!((1..1000).all(|n| thrift.lull(n * 4096, at(n), at(n)) == Lull::Usual));
 }
 
 #[test]
 fn alone_on_its_cpu_it_only_asks_now_and_then_whether_it_still_is() {
-    let mut thrift = Thrift::new(4 << 20);
-    let lulls = (1..=500).map(|n| thrift.lull(n * BATCH, at(n * 100), at(n * 100)));
-    assert!(lulls.filter(|&lull| lull != Lull::Usual).eq([Lull::Yield; 5]));
+    assert_eq!(unusual_lulls(|_| false), [Lull::Yield; 5]);
+}
+
+#[test]
+fn a_thread_that_passes_by_does_not_put_it_to_sleep_but_one_that_stays_does() {
+    assert!(unusual_lulls(|time| time < 1000).iter().all(|&lull| lull == Lull::Yield));
+    assert_eq!(unusual_lulls(|_| true)[2..4], [Lull::Yield, Lull::Sleep]);
 }
 
 #[test]
 fn in_a_crowd_packets_gather_only_while_their_sender_can_wait_and_their_socket_has_room() {
     for (buffer, gather) in [(4 << 20, us(250)), (256 << 10, us(250) / 4)] {
-        let mut thrift = Thrift::new(buffer);
-        thrift.crowded(at(0));
+        let mut thrift = crowded(buffer);
         assert_eq!(thrift.lull(BATCH, NEVER, at(100)), Lull::Sleep);
         assert_eq!(thrift.lull(2 * BATCH, at(200), at(200)), Lull::Gather(gather));
         assert_eq!(thrift.lull(2 * BATCH, at(200), at(500)), Lull::Sleep);
