@@ -4,14 +4,17 @@
 //! knows what has become of each packet, the [`Completer`] takes responses, [`Recovery`] watches the
 //! time, a [`Seat`] deals with the path, and a [`Burst`] writes packets.
 
+mod responses;
+mod timers;
+
 use std::sync::Arc;
 
 use super::burst::{Burst, Pending};
-use super::completer::{Completer, Outcome};
+use super::completer::Completer;
 use super::context::{BUSY_WAIT, Env, Identity, Unsent};
 use super::dialect::Dialect;
 use super::handle::Wqe;
-use super::recovery::{Alarm, Recovery};
+use super::recovery::Recovery;
 use super::requests::Requests;
 use super::seat::{Allowance, Seat};
 use super::window::SendWindow;
@@ -19,10 +22,8 @@ use crate::completion::Status;
 use crate::counters::Counter;
 use crate::failure::Failure;
 use crate::link::{Link, SendError};
-use crate::path::{Feedback, Loss, PACKET_OVERHEAD, PathId};
+use crate::path::PathId;
 use crate::queue::{CompletionQueue, Reader};
-use crate::sequel::Sequel;
-use crate::wire::{Packet, Report, RnrTimer};
 use crate::work::Target;
 use crate::{Psn, Time};
 
@@ -227,221 +228,10 @@ impl Requester {
         self.requests.retire(self.window.unacked(), qp, env)
     }
 
-    /// Handles one response.
-    #[inline]
-    pub(super) fn complete(
-        &mut self,
-        response: &Packet<'_>,
-        qp: &Identity,
-        env: &mut Env,
-    ) -> Result<(), Failure> {
-        let outcome =
-            self.completer.take(response, &mut self.window, &mut self.requests, qp, env)?;
-        if !matches!(outcome, Outcome::Stray) {
-            self.dialect.heard(response.headers.marks);
-            self.mood.heard = true;
-        }
-        match outcome {
-            Outcome::Stray | Outcome::Taken => {}
-            // Either NAK is stale if the responder is known to have got further.
-            Outcome::Missing(seq) | Outcome::NotReady(seq, _) if seq < self.window.executed() => {}
-            Outcome::Missing(seq) => self.missing(seq, response.payload, qp, env),
-            Outcome::NotReady(seq, timer) => self.refused(seq, timer, qp, env)?,
-        }
-        Ok(())
-    }
-
-    /// Takes the responses that continue one which it has just taken, and returns how many.
-    #[inline]
-    pub(super) fn continue_read(
-        &mut self,
-        sequel: Sequel<'_, '_>,
-        qp: &Identity,
-        env: &Env,
-    ) -> Option<u32> {
-        let placed =
-            self.completer.continue_read(sequel, &mut self.window, &self.requests, qp, env);
-        self.mood.heard |= placed.is_some();
-        placed
-    }
-
-    /// Handles a sequence NAK. Without a report, the responder is taken to have kept nothing after
-    /// the gap, as kernel rxe and most adapters do not.
-    #[cold]
-    #[inline(never)]
-    fn missing(&mut self, seq: u64, payload: &[u8], qp: &Identity, env: &mut Env) {
-        if let Some(report) = Report::parse(payload).filter(|_| self.dialect == Dialect::Extended) {
-            self.mood.pending.note_report();
-            return self.window.report(seq, report);
-        }
-        // Kernel rxe also follows an RNR NAK with a sequence NAK, which tells nothing new.
-        if self.window.is_due(seq) || self.mood.went_back_to == Some(seq) {
-            return;
-        }
-        self.digest(qp, env);
-        let sent = self.window.sent_at(seq);
-        self.go_back(seq, qp, env);
-        if let Some(seat) = &self.seat {
-            env.paths[seat.path].lost(1, Loss::Unknown, sent, env.now);
-        }
-    }
-
-    /// Handles an RNR NAK.
-    #[cold]
-    #[inline(never)]
-    fn refused(
-        &mut self,
-        seq: u64,
-        timer: RnrTimer,
-        qp: &Identity,
-        env: &mut Env,
-    ) -> Result<(), Failure> {
-        // The wait may have begun already.
-        let Some(path) = self.path().filter(|_| !self.window.is_due(seq)) else { return Ok(()) };
-        self.go_back(seq, qp, env);
-        let until = env.paths[path].lane.book(env.now).max(env.now + timer.wait());
-        self.recovery.refused(until, &qp.attributes)
-    }
-
-    fn go_back(&mut self, seq: u64, qp: &Identity, env: &mut Env) {
-        self.digest(qp, env);
-        self.window.go_back(seq);
-        if !self.window.is_awaiting() {
-            self.recovery.rest();
-        }
-        (self.mood.went_back_to, self.mood.stalled, self.mood.probe) = (Some(seq), false, false);
-        self.settle(env);
-    }
-
-    /// Tells the path and the timers what the latest responses have shown, once for all of them.
-    #[inline]
-    fn digest(&mut self, qp: &Identity, env: &mut Env) {
-        let Self {
-            seat: Some(seat), window, recovery, mood: mood @ Mood { heard: true, .. }, ..
-        } = self
-        else {
-            return;
-        };
-        let (path, now) = (&mut env.paths[seat.path], env.now);
-        let news = window.news(path.rtt.least(), now);
-        match news.timed {
-            Some(sent) if !news.doubtful => path.rtt.measured(sent, now),
-            // The first copy was lost, not slow, if a later packet has overtaken it.
-            Some(sent) if recovery.has_asked_again() => {
-                path.rtt.bounded(if path.has_overtaken(sent) { news.sent } else { sent }, now)
-            }
-            _ => {}
-        }
-        let cost = mood.pending.packet_cost().max(PACKET_OVERHEAD);
-        let lost = u32::try_from(news.lost).map_or(u32::MAX, |lost| lost.saturating_mul(cost));
-        let delivered = seat.charged().saturating_sub(window.charge()).saturating_sub(lost);
-        path.heard(Feedback { delivered, sent: news.sent }, now);
-        let overtaken = std::mem::take(&mut mood.overtaken);
-        if news.lost > 0 {
-            path.lost(news.lost, Loss::Bytes(lost), news.sent, now);
-        } else if overtaken && news.progressed {
-            path.lost(1, Loss::Bytes(cost), seat.charged_at(), now);
-        }
-        seat.settle(window.charge(), path, now);
-
-        (mood.heard, mood.stalled) = (false, false);
-        if news.advanced {
-            recovery.advanced(window.unacked());
-        }
-        if news.progressed {
-            recovery.progressed();
-            mood.probe = false;
-        }
-        match window.is_awaiting() {
-            true => recovery.listen(&qp.attributes, path, now),
-            false => recovery.rest(),
-        }
-    }
-
     fn settle(&mut self, env: &mut Env) {
         if let Some(seat) = &mut self.seat {
             seat.settle(self.window.charge(), &mut env.paths[seat.path], env.now);
         }
-    }
-
-    /// When [`expire`](Self::expire) next has something to do.
-    #[inline]
-    pub(super) fn deadline(&self) -> Time {
-        let seat = self.seat.as_ref().map_or(Time::NEVER, Seat::deadline);
-        self.recovery.deadline().min(self.completer.deadline()).min(seat)
-    }
-
-    /// Acts on the timers that have run out.
-    #[inline(never)]
-    pub(super) fn expire(
-        &mut self,
-        qp: &Identity,
-        env: &mut Env,
-        link: &mut impl Link,
-    ) -> Result<(), Failure> {
-        self.recovery.resume(env.now);
-        self.digest(qp, env);
-        let Some(id) = self.path() else { return Ok(()) };
-        if self.window.is_awaiting() {
-            let path = &env.paths[id];
-            self.recovery.listen(&qp.attributes, path, env.now);
-            self.recovery.excuse(self.window.sent_at(self.window.unacked()), &qp.attributes, path);
-        }
-        if self.completer.deadline() <= env.now {
-            self.start_over(qp, env);
-        }
-        let now = env.now;
-        let mut is_stopped = || link.is_stopped(&qp.flow(), now);
-        while let Some(alarm) =
-            self.recovery.expire(&qp.attributes, &env.paths[id], &mut is_stopped, now)?
-        {
-            let path = &mut env.paths[id];
-            match alarm {
-                Alarm::Timeout(since) => {
-                    env.counters.count(Counter::Timeouts);
-                    since.inspect(|&since| path.timed_out(since, env.now));
-                    let retry_at = path.lane.book(now);
-                    self.start_over(qp, env);
-                    if retry_at > now {
-                        self.recovery.pause_until(retry_at);
-                    }
-                }
-                _ if !self.window.is_awaiting() => {}
-                Alarm::Probe => {
-                    env.counters.count(Counter::Probes);
-                    self.mood.probe = true;
-                    if self.seat.as_ref().is_some_and(|seat| seat.is_overtaken(path)) {
-                        self.mood.overtaken = true;
-                        self.stand_aside(env);
-                    }
-                }
-                Alarm::Stall if path.is_shared() => self.stand_aside(env),
-                Alarm::Stall => {}
-            }
-        }
-        Ok(())
-    }
-
-    /// Starts the timers again, if they are running.
-    pub(super) fn restart_timers(&mut self, qp: &Identity, env: &Env) {
-        self.recovery.rest();
-        if let Some(path) = self.path().filter(|_| self.window.is_awaiting()) {
-            self.recovery.listen(&qp.attributes, &env.paths[path], env.now);
-        }
-    }
-
-    /// Gives up on every packet that is not done with.
-    fn start_over(&mut self, qp: &Identity, env: &mut Env) {
-        self.completer.forget(env);
-        self.go_back(self.window.unacked(), qp, env);
-        self.mood.went_back_to = None;
-    }
-
-    /// Leaves the window to the path's other queue pairs, until the peer answers this one.
-    fn stand_aside(&mut self, env: &mut Env) {
-        self.window.write_off();
-        self.mood.stalled = true;
-        self.settle(env);
     }
 
     /// Completes everything that is queued: the first request with `status`, the rest as flushed.
