@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import OTHER_USER, rxe, rxe_run, start_daemon, status, wait_until
+from harness import OTHER_USER, USER, rxe, rxe_run, start_daemon, status, wait_until
 
 from .scripts import needs_real_users, only_line
 
@@ -70,6 +70,21 @@ def test_each_user_has_their_own_and_the_second_finds_another_port(host):
 def test_a_stranger_on_the_services_name_does_not_keep_a_user_from_working(host):
     start_daemon(host, user=OTHER_USER)
     assert daemon_line(host.start(*rxe_run(*STATUS))).startswith("private daemon")
+
+
+@needs_real_users
+def test_a_stranger_on_every_private_name_is_named(host):
+    namespace = os.stat("/proc/self/ns/pid").st_ino
+    for name in (f"@rxe/private/{USER}", f"@rxe/private/{USER}/{namespace}"):
+        stranger = rxe_run("sh", "-c", "echo ready; exec cat")
+        host.start(*stranger, env={"RXE_SOCKET": name}, user=OTHER_USER).wait_for_output("ready")
+    assert f"belongs to user {OTHER_USER}" in only_line(host.run(*rxe_run("true"), check=False))
+
+
+def test_the_user_that_stands_for_all_unmapped_ones_is_told_why_it_gets_none(host):
+    refused = host.run("unshare", "--map-user=65534", *rxe_run("true"), check=False)
+    assert "user 65534 stands for everyone" in only_line(refused)
+    assert not host.pids()
 
 
 @pytest.mark.full

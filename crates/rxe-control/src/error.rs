@@ -24,6 +24,11 @@ pub enum Error {
     )]
     Untrusted { address: Address, uid: u32 },
     #[error(
+        "user {0} stands for everyone whom this user namespace does not map, so a private daemon \
+         could not tell you from them: run as another user, or under `unshare --map-root-user`"
+    )]
+    Anonymous(u32),
+    #[error(
         "the daemon speaks control protocol version {daemon} and this program version {ours}: \
          use the same release of rxe for both, and restart the daemon"
     )]
@@ -52,7 +57,7 @@ impl Error {
         match self {
             Self::NoDaemon(_) | Self::Late { .. } | Self::Gone => libc::ENODEV,
             Self::AlreadyRunning(_) | Self::PortTaken { .. } => libc::EADDRINUSE,
-            Self::Untrusted { .. } => libc::EACCES,
+            Self::Untrusted { .. } | Self::Anonymous(_) => libc::EACCES,
             Self::Version { .. } | Self::Protocol => libc::EPROTO,
             Self::Unresponsive | Self::Stopped { .. } => libc::ETIMEDOUT,
             Self::Forked => libc::EIO,

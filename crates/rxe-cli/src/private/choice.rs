@@ -61,6 +61,7 @@ fn choose(netdevs: &[String]) -> Result<Choice, Error> {
 fn choose_private(netdevs: &[String]) -> Result<Choice, Error> {
     let (first, second) = (Address::private(), Address::second_private());
     let (mut fit, mut passed_over, mut vacant) = (None, None, &second);
+    let mut second_is_taken = None;
     for address in Address::all_private() {
         let daemon = match reach(&address) {
             Ok(Some(daemon)) => daemon,
@@ -74,6 +75,10 @@ fn choose_private(netdevs: &[String]) -> Result<Choice, Error> {
                 continue;
             }
             Err(error) if !error.is_distrust() => return Err(error),
+            Err(error) if address == second => {
+                second_is_taken = Some(error);
+                continue;
+            }
             _ => continue,
         };
         // There is no third address to turn to.
@@ -94,7 +99,11 @@ fn choose_private(netdevs: &[String]) -> Result<Choice, Error> {
             Some(_) => passed_over = flaw,
         }
     }
-    Ok(fit.map_or_else(|| Choice::Start(vacant.clone(), passed_over), Choice::Use))
+    match (fit, second_is_taken) {
+        (Some(daemon), _) => Ok(Choice::Use(daemon)),
+        (None, Some(error)) if *vacant == second => Err(error),
+        (None, _) => Ok(Choice::Start(vacant.clone(), passed_over)),
+    }
 }
 
 /// The daemon at `address`, unless there is none or it is just exiting.

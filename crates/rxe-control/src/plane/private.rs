@@ -7,19 +7,24 @@ use std::process::{Command, Stdio};
 
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal};
+use nix::unistd::geteuid;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::door::Door;
 use super::run::{self, Shared};
 use super::views::Views;
 use super::{IDLE_EXIT, Plane, Settings, limits, listener};
-use crate::{Address, Error, Mode, sys};
+use crate::{Address, Error, Mode, identity, sys};
 
 /// Starts a private daemon on `address`. `daemon` is a command that calls [`serve_private`].
 ///
 /// Whoever binds the address hands the daemon the listener. The others get
 /// [`Error::AlreadyRunning`], connect to that listener, and wait in its backlog until it is up.
 pub fn start_private(mut daemon: Command, address: &Address) -> Result<(), Error> {
+    let uid = geteuid().as_raw();
+    if !identity::is_real("uid", uid) {
+        return Err(Error::Anonymous(uid));
+    }
     let listener = OwnedFd::from(listener::listen(address)?);
     daemon.stdin(listener).stdout(Stdio::null()).stderr(Stdio::null());
     // Later programs share the daemon, and did not ask for this one's faults, capture or libraries.
