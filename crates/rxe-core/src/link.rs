@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 pub use crate::batch::Batch;
 use crate::icrc::Icrc;
+use crate::memory::Stores;
 pub use crate::route::Route;
 use crate::{Gid, Slot, Time};
 
@@ -118,7 +119,7 @@ pub trait Run {
 
     /// Writes the next `packets` as one [`Frame`], which is longer than a packet by a
     /// [`stride`](Self::stride) for each but the first. `false` abandons them.
-    fn write_joined(&mut self, packets: usize, frame: &mut [u8]) -> bool {
+    fn write_joined(&mut self, packets: usize, frame: &mut [u8], _: Stores) -> bool {
         packets == 1 && self.write_next(frame)
     }
 }

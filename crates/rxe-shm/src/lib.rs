@@ -17,6 +17,8 @@ mod neighbour;
 mod neighbours;
 #[cfg(not(loom))]
 mod offer;
+#[cfg(not(loom))]
+mod trials;
 
 #[cfg(not(loom))]
 pub use {

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use rxe_core::Time;
@@ -10,6 +10,7 @@ use rxe_core::link::{Ends, Flow, Frame, Link, Route, Run, SendError, send_singly
 
 use crate::bell::{Bell, Descriptor};
 use crate::ring::{Area, Corrupt, Full, Reader, Writer};
+use crate::trials::Trials;
 use crate::{Offer, RING_LENS, Side};
 
 /// A full ring that its reader leaves alone for this long is [`SendError::Stalled`].
@@ -43,6 +44,7 @@ pub struct Neighbour {
     writer: Writer,
     reader: Reader,
     room: Room,
+    trials: Trials,
     /// Whether any frame has been seen.
     heard: bool,
     /// Where the other shard was last seen reading, and since when it has left frames there.
@@ -84,6 +86,7 @@ impl Neighbour {
             writer,
             reader,
             room: Room::Enough,
+            trials: Trials::default(),
             heard: false,
             seen: (0, Time::NEVER),
         })
@@ -232,10 +235,17 @@ impl Link for Neighbour {
         while let left @ 1.. = run.packets() {
             let packets = left.min(MAX_FRAME_LEN.min(self.capacity() / FRAMES_PER_RING) / stride);
             let len = run.packet_len() + (packets - 1) * stride;
-            _ = self.write(flow, packets as u16, len, |frame| run.write_joined(packets, frame));
+            let ((stores, timed), mut took) = (self.trials.turn(len), None);
+            _ = self.write(flow, packets as u16, len, |frame| {
+                let began = timed.then(Instant::now);
+                let whole = run.write_joined(packets, frame, stores);
+                took = began.map(|began| began.elapsed());
+                whole
+            });
             if run.packets() == left {
                 return;
             }
+            self.trials.wrote(len, took);
         }
     }
 

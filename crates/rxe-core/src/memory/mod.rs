@@ -6,6 +6,7 @@ mod keys;
 mod lifeline;
 mod region;
 mod sge;
+mod stores;
 mod visit;
 mod visitors;
 mod window;
@@ -19,6 +20,7 @@ pub(crate) use region::Span;
 pub use region::{Guard, Mapping, Region};
 pub use rxe_crc::Fingerprint;
 pub use sge::Sge;
+pub use stores::Stores;
 pub use window::{BindError, Window, WindowKind};
 
 /// A protection domain: keys work only for queues of the same one.

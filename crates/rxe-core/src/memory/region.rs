@@ -16,7 +16,7 @@ use rxe_crc::{Crc, Fingerprint};
 
 use super::holes::Holes;
 use super::lifeline::{Fault, Lifeline};
-use super::{Access, Denied, Grant, Pd};
+use super::{Access, Denied, Grant, Pd, Stores};
 use crate::{Lkey, Rkey};
 
 /// Reaches memory that may not be mapped, and reports a fault instead of taking it.
@@ -186,13 +186,19 @@ impl Span<'_> {
     /// Copies the first bytes out.
     #[inline]
     pub(crate) fn read(self, into: &mut [u8]) -> Result<(), Fault> {
+        self.read_by(Stores::Cached, into)
+    }
+
+    /// [`read`](Self::read), with a choice of stores.
+    #[inline(always)]
+    pub(crate) fn read_by(self, stores: Stores, into: &mut [u8]) -> Result<(), Fault> {
         match self.region.mapping.guard {
             _ if into.len() > self.len => Err(Fault),
             Some(guard) => guard.read(self.address, into),
             None => {
                 let (from, to, len) = (self.pointer(), into.as_mut_ptr(), into.len());
                 // SAFETY: the bytes are in the region, and `into` is not.
-                unsafe { self.attempt(move || ptr::copy_nonoverlapping(from, to, len)) }
+                unsafe { self.attempt(move || stores.copy(from, to, len)) }
             }
         }
     }

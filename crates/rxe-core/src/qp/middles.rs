@@ -2,7 +2,7 @@
 
 use crate::icrc::Icrc;
 use crate::link::Run;
-use crate::memory::{Fault, Span};
+use crate::memory::{Fault, Span, Stores};
 use crate::wire::{Headers, Template};
 
 /// A [`Run`] whose payloads lie end to end in registered memory.
@@ -53,7 +53,7 @@ impl Run for Middles<'_> {
 
     #[inline]
     fn write_next(&mut self, packet: &mut [u8]) -> bool {
-        self.write_joined(1, packet)
+        self.write_joined(1, packet, Stores::Cached)
     }
 
     #[inline(always)]
@@ -87,9 +87,9 @@ impl Run for Middles<'_> {
     }
 
     #[inline]
-    fn write_joined(&mut self, packets: usize, frame: &mut [u8]) -> bool {
+    fn write_joined(&mut self, packets: usize, frame: &mut [u8], stores: Stores) -> bool {
         self.take(packets, |headers, payloads| {
-            payloads.read(&mut headers.encode(frame)[..payloads.len()])
+            payloads.read_by(stores, &mut headers.encode(frame)[..payloads.len()])
         })
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use rxe_core::link::{
     Ends, FRAME_HEAD_LEN, Flow, Frame, Link, Reach, Route, Run, SendError, send_singly,
 };
+use rxe_core::memory::Stores;
 use rxe_core::shard::Shard;
 use rxe_core::{Slot, Time};
 
@@ -104,7 +105,9 @@ impl Link for Ring {
         while run.packets() > 0 && run.packets() != std::mem::replace(&mut before, run.packets()) {
             let packets = before.min(self.capacity / 4 / stride);
             let len = run.packet_len() + (packets - 1) * stride;
-            _ = self.write(flow.route, packets, len, |frame| run.write_joined(packets, frame));
+            _ = self.write(flow.route, packets, len, |frame| {
+                run.write_joined(packets, frame, Stores::Streamed)
+            });
         }
     }
 
