@@ -85,6 +85,16 @@ def test_a_full_home_is_passed_over(host, limit):
     assert "rxe0" in host.run(*rxe_run("ibv_devices"), env=env).stdout
 
 
+@needs_real_users
+def test_users_who_are_each_root_of_a_namespace_do_not_share_a_directory(host):
+    host.configure("mkdir -m 1777 shared")
+    shared = host.directory / "shared"
+    command = ("unshare", "--map-root-user", "--net", *rxe_run("true"))
+    for user in (4242, 4243):
+        host.run("env", "-i", f"TMPDIR={shared}", "PATH=/usr/bin", *command, user=user)
+    assert sorted(os.listdir(shared)) == ["rxe-4242", "rxe-4243"]
+
+
 def test_libraries_that_the_limit_on_files_forbids_are_an_error_and_not_a_signal(host):
     run = host.run("prlimit", "--fsize=10000", *rxe_run("true"), env={"TMPDIR": "."}, check=False)
     assert run.returncode == 125 and "larger than `ulimit -f` allows" in run.stderr

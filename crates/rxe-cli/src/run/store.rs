@@ -30,14 +30,15 @@ impl Store {
             (directory.is_absolute() && directory.metadata().ok()?.uid() == user)
                 .then_some(directory)
         };
+        let outer = sole_user_outside();
         // Root's programs may become any user, and must still be able to load the libraries.
-        let shared = user == 0 && has_other_users();
+        let shared = user == 0 && outer.is_none();
         let candidates = [
             own("XDG_CACHE_HOME").map(|cache| cache.join("rxe")),
             own("HOME").map(|home| home.join(".cache/rxe")),
             shared.then(|| "/var/cache/rxe".into()),
             own("XDG_RUNTIME_DIR").map(|runtime| runtime.join("rxe")),
-            Some(env::temp_dir().join(format!("rxe-{user}"))),
+            Some(env::temp_dir().join(format!("rxe-{}", outer.unwrap_or(user)))),
         ];
         let mut roots: Vec<_> = candidates.into_iter().flatten().collect();
         roots.sort_by_key(|root| shared && !is_open_to_all(root));
@@ -80,7 +81,10 @@ impl Store {
     /// Whoever can write here can run code as the user.
     fn private_to(self, user: u32) -> io::Result<Self> {
         let metadata = self.root.symlink_metadata().map_err(at(&self.root))?;
-        if metadata.uid() != user || metadata.is_dir() && metadata.mode() & 0o022 != 0 {
+        if metadata.uid() != user {
+            return Err(at(&self.root)(io::Error::other("it belongs to another user")));
+        }
+        if metadata.is_dir() && metadata.mode() & 0o022 != 0 {
             return Err(at(&self.root)(io::Error::other("other users can write to it")));
         }
         Ok(self)
@@ -120,10 +124,13 @@ impl Store {
     }
 }
 
-/// False in a user namespace that maps one user alone.
-fn has_other_users() -> bool {
-    let map = fs::read_to_string("/proc/self/uid_map").unwrap_or_default();
-    map.split_whitespace().skip(2).ne(["1"])
+/// In a user namespace that maps one user alone, who that is outside it. Inside, anyone may be root.
+fn sole_user_outside() -> Option<u32> {
+    let map = fs::read_to_string("/proc/self/uid_map").ok()?;
+    match map.split_whitespace().collect::<Vec<_>>()[..] {
+        [_, outside, "1"] => outside.parse().ok(),
+        _ => None,
+    }
 }
 
 /// Whether every user can pass through as much of a path as exists.
