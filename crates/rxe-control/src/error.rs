@@ -25,7 +25,8 @@ pub enum Error {
     Untrusted { address: Address, uid: u32 },
     #[error(
         "user {0} stands for everyone whom this user namespace does not map, so a private daemon \
-         could not tell you from them: run as another user, or under `unshare --map-root-user`"
+         could not tell you from them: run as another user, or make the namespace with \
+         `unshare --map-root-user`"
     )]
     Anonymous(u32),
     #[error(

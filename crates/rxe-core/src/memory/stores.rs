@@ -52,7 +52,7 @@ unsafe fn stream(from: *const u8, to: *mut u8, len: usize) {
                 options(nostack, preserves_flags),
             );
         }
-        // Nothing else orders streamed stores before later ones.
+        // Only this orders streamed stores before later ones, or a fault, which drains them too.
         std::arch::x86_64::_mm_sfence();
         ptr::copy_nonoverlapping(from.add(end), to.add(end), len - end);
     }
