@@ -7,12 +7,17 @@ use crate::prelude::*;
 const LEN: usize = 256 * MTU;
 const ROUND_TRIP: Duration = Duration::from_millis(20);
 
-/// A connection whose window holds a whole message.
-fn warm(breeds: [Breed; 2]) -> (World, End, End) {
+fn cold(breeds: [Breed; 2]) -> (World, End, End) {
     let mut world = World::of(&breeds, LARGE_BUFFER, Family::V4, 0);
     world.network.delay = ROUND_TRIP / 2;
     let with = Attributes { timeout: 18, ..attributes() };
     let (a, b) = world.connection([0, 1], Spec { memory: LEN, ..Spec::RC }, with);
+    (world, a, b)
+}
+
+/// A connection whose window holds a whole message.
+fn warm(breeds: [Breed; 2]) -> (World, End, End) {
+    let (mut world, a, b) = cold(breeds);
     (0..16).for_each(|id| a.post(id, write(b.memory.remote(0)), LEN));
     world.settle();
     assert_eq!(a.sent(), all(16, Success));
@@ -47,6 +52,18 @@ fn many_holes_are_mended_in_one_round_trip_with_one_resend_each() {
         assert_eq!(round_trips(&mut world, &a, &b, verb, &lost), 2);
         assert_eq!(world.count(0, Counter::Resends), 40);
     }
+}
+
+/// The loss of a burst's start cuts the window to less than its end, whose loss nothing shows.
+#[test]
+fn a_lost_tail_does_not_keep_the_window_shut_to_the_repairs_before_it() {
+    let (mut world, a, b) = cold([Breed::Rxe; 2]);
+    a.post(0, write(b.memory.remote(0)), 1);
+    world.settle();
+    assert_eq!(a.sent(), all(1, Success));
+    let lost: Vec<_> = (0..60).filter(|&n| n != 20).collect();
+    let trips = round_trips(&mut world, &a, &b, Verb::Write, &lost);
+    assert!(trips < 25, "{trips} round trips");
 }
 
 #[test]

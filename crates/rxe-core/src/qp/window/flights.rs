@@ -60,6 +60,11 @@ impl Flights {
         self.list.front().map(|flight| flight.sent)
     }
 
+    /// When the newest of them left.
+    pub(super) fn newest(&self) -> Option<Time> {
+        self.list.back().map(|flight| flight.sent)
+    }
+
     pub(super) fn write_off(&mut self) {
         self.list.iter_mut().for_each(|flight| flight.charge = 0);
         self.charge = 0;

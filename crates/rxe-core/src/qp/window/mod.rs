@@ -233,6 +233,15 @@ impl SendWindow {
         self.holes.write_off();
     }
 
+    /// Stops counting a tail that a repair from `sent` has overtaken. No report shows its loss, and
+    /// no timer runs while the oldest packet is due, so it could keep the window shut to that packet.
+    #[inline]
+    pub(super) fn write_off_overtaken(&mut self, sent: Time) {
+        if self.is_due(self.unacked) && self.flights.newest().is_some_and(|newest| newest < sent) {
+            self.flights.write_off();
+        }
+    }
+
     /// Draws the conclusions from the latest responses. No answer comes quicker than `least`.
     #[inline]
     pub(super) fn news(&mut self, least: Duration, now: Time) -> News {
