@@ -11,7 +11,7 @@ use crate::sync::{AtomicU8, fence};
 /// What a shard's background thread waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Watch {
-    /// A packet or a far timer.
+    /// A packet or a timer.
     Asleep,
     /// A packet, a timer or the next tick.
     Attentive,

@@ -42,7 +42,7 @@ pub use vigil::Vigil;
 /// How often the steward looks in while anything is going on. It bounds how long a post, an ACK or
 /// a packet can wait for an application that has walked away.
 pub const TICK: Duration = Duration::from_millis(1);
-/// After this long with nothing to do, a shard is left to its steward, and the ticks stop.
+/// After this long with nothing to do, the application's threads leave a shard to its steward.
 pub const IDLE: Duration = Duration::from_millis(10);
 /// The longest that a thread which could sleep waits for a packet without sleeping.
 pub const SPIN: Duration = Duration::from_micros(50);

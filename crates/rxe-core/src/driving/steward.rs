@@ -5,10 +5,14 @@
 //! on memory for instance, and then a packet waits for the next tick. So the steward stands by only
 //! after several wake-ups in a row were needless, and asks for more of them each time that standing
 //! by has let work wait.
+//!
+//! While the application is absent, a tick only saves setting a timer for each wait. That pays if
+//! packets come more often than ticks. Otherwise the steward sleeps between them: the ticks of a
+//! hundred slow senders would take the CPUs from their receiver.
 
 use std::time::Duration;
 
-use super::{IDLE, SPIN, Stance, TICK, Watch};
+use super::{SPIN, Stance, TICK, Watch};
 use crate::Time;
 
 const MIN_PROOF: u32 = 4;
@@ -47,6 +51,10 @@ pub struct Shift {
     found: Pass,
     /// Whether requests have followed each other so closely that the next is worth spinning for.
     brisk: bool,
+    /// Whether the shard had been without work for more than a tick.
+    sparse: bool,
+    /// Whether the last pass left nothing for another to do.
+    settled: bool,
 }
 
 impl Shift {
@@ -60,9 +68,11 @@ impl Shift {
             more: pass.more,
         };
         self.brisk |= pass.received && quiet < 2 * SPIN;
+        self.sparse |= quiet > TICK;
+        self.settled = !(pass.more || pass.received);
         match stance {
             Stance::Polling => false,
-            Stance::Absent => pass.more || pass.received || self.brisk && quiet < SPIN,
+            Stance::Absent => !self.settled || self.brisk && quiet < SPIN,
             // The application may be waiting for this CPU to see the result.
             Stance::Waiting | Stance::Busy | Stance::Away => pass.more,
         }
@@ -91,18 +101,11 @@ impl Steward {
             self.needless = self.needless.saturating_add(1);
             return None;
         }
-        Some(Shift { stance, found: Pass::default(), brisk: false })
+        Some(Shift { stance, found: Pass::default(), brisk: false, sparse: false, settled: false })
     }
 
-    /// Ends a shift. The shard last worked `quiet` ago, and its next timer is due at `deadline`.
-    pub fn rest(
-        &mut self,
-        shift: Shift,
-        stance: Stance,
-        quiet: Duration,
-        deadline: Time,
-        now: Time,
-    ) -> Rest {
+    /// Ends a shift. The shard's next timer is due at `deadline`.
+    pub fn rest(&mut self, shift: Shift, stance: Stance, deadline: Time, now: Time) -> Rest {
         let drives = match shift.stance {
             Stance::Polling | Stance::Waiting => true,
             // Only a one-sided request can be of use to an application without its asking.
@@ -119,7 +122,7 @@ impl Steward {
         // An application that drives sees to the timers too.
         let near = wait.filter(|&wait| wait < TICK && !drives);
         let (watch, timeout) = match stance {
-            Stance::Absent if quiet > IDLE => (Watch::Asleep, wait),
+            Stance::Absent if shift.sparse && shift.settled => (Watch::Asleep, wait),
             Stance::Polling | Stance::Waiting | Stance::Busy if self.stands_by() => {
                 (Watch::Standby, near)
             }

@@ -194,8 +194,7 @@ impl Driver {
         self.work(&mut shift);
 
         let (mut owned, now) = (self.lock_in_turn(), now());
-        let (stance, quiet) = (self.presence.stance(now), now - owned.last_work);
-        let rest = steward.rest(shift, stance, quiet, owned.deadline(now), now);
+        let rest = steward.rest(shift, self.presence.stance(now), owned.deadline(now), now);
         let watch = self.handover.rest(rest.watch, &self.doorbell);
         let frames_wait = watch != Watch::Standby && !owned.wire.may_sleep();
         drop(owned);

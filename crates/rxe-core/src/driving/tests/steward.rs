@@ -14,7 +14,7 @@ fn wake(steward: &mut Steward, stance: Stance, pass: Pass, quiet: Duration) -> R
         return Rest { watch: Watch::Standby, timeout: None };
     };
     shift.goes_on(pass, quiet, stance);
-    steward.rest(shift, stance, quiet, at(300), at(0))
+    steward.rest(shift, stance, at(300), at(0))
 }
 
 /// How many needless wake-ups it takes until it stands by.
@@ -63,16 +63,33 @@ fn it_keeps_near_timers_only_for_an_application_that_does_not() {
 #[test]
 fn it_sleeps_only_when_the_shard_is_idle_and_the_application_absent() {
     let watch = |stance, quiet| wake(&mut Steward::default(), stance, NOTHING, us(quiet)).watch;
-    assert_eq!(watch(Stance::Absent, 20_000), Watch::Asleep);
-    assert_eq!(watch(Stance::Absent, 5_000), Watch::Attentive);
+    assert_eq!(watch(Stance::Absent, 1_100), Watch::Asleep);
+    assert_eq!(watch(Stance::Absent, 900), Watch::Attentive);
     assert_eq!(watch(Stance::Away, 20_000), Watch::Attentive);
+}
+
+#[test]
+fn packets_that_are_rarer_than_ticks_start_none() {
+    let rest = |gap, passes: &[Pass]| {
+        let mut steward = Steward::default();
+        let mut shift = steward.wake(Stance::Absent, || false).unwrap();
+        for (&pass, quiet) in passes.iter().zip([gap, 1]) {
+            shift.goes_on(pass, us(quiet), Stance::Absent);
+        }
+        steward.rest(shift, Stance::Absent, at(5_000), at(0))
+    };
+    let (asleep, ticking) = (Watch::Asleep, Watch::Attentive);
+    assert_eq!(rest(3_000, &[MESSAGE, NOTHING]), Rest { watch: asleep, timeout: Some(us(5_000)) });
+    assert_eq!(rest(300, &[MESSAGE, NOTHING]), Rest { watch: ticking, timeout: None });
+    assert_eq!(rest(3_000, &[MESSAGE]).watch, ticking);
 }
 
 #[test]
 fn an_idle_shard_with_no_timer_sleeps_without_end() {
     let mut steward = Steward::default();
-    let shift = steward.wake(Stance::Absent, || false).unwrap();
-    let rest = steward.rest(shift, Stance::Absent, us(20_000), Time::NEVER, at(0));
+    let mut shift = steward.wake(Stance::Absent, || false).unwrap();
+    shift.goes_on(NOTHING, us(20_000), Stance::Absent);
+    let rest = steward.rest(shift, Stance::Absent, Time::NEVER, at(0));
     assert_eq!(rest, Rest { watch: Watch::Asleep, timeout: None });
 }
 
