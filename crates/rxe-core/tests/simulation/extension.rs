@@ -66,6 +66,16 @@ fn a_lost_tail_does_not_keep_the_window_shut_to_the_repairs_before_it() {
     assert!(trips < 25, "{trips} round trips");
 }
 
+/// The only round trip that has been measured is then far longer than a repair's.
+#[test]
+fn a_lost_tail_gives_way_even_if_the_first_answer_was_late() {
+    let (mut world, a, b) = cold([Breed::Rxe; 2]);
+    world.hosts[1].asleep_until = world.now() + 10 * ROUND_TRIP;
+    let lost: Vec<_> = (0..86).filter(|&n| n != 20).collect();
+    let trips = round_trips(&mut world, &a, &b, Verb::Write, &lost);
+    assert!(trips < 100, "{trips} round trips");
+}
+
 #[test]
 fn one_loss_costs_a_go_back_n_peer_one_round_trip_and_none_of_its_window() {
     for verb in [Verb::Write, Verb::Read] {

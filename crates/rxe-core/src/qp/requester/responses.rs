@@ -125,7 +125,7 @@ impl Requester {
         } else if overtaken && news.progressed {
             path.lost(1, Loss::Bytes(cost), seat.charged_at(), now);
         }
-        window.write_off_overtaken(news.sent);
+        window.write_off_overtaken(news.repaired);
         seat.settle(window.charge(), path, now);
 
         (mood.heard, mood.stalled) = (false, false);

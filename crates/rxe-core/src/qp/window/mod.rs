@@ -35,6 +35,8 @@ pub(super) struct News {
     pub(super) progressed: bool,
     /// When the newest of those left.
     pub(super) sent: Time,
+    /// When the newest repair left that has been answered, however soon.
+    pub(super) repaired: Time,
     /// When the furthest of them first left, and whether it may have been sent again since.
     pub(super) timed: Option<Time>,
     pub(super) doubtful: bool,
@@ -248,6 +250,7 @@ impl SendWindow {
         let landed = self.flights.land(self.reach);
         let mut newest = landed.map(|sent| (sent, self.reach));
         if let Some(repaired) = self.repaired.take() {
+            self.news.repaired = repaired.0;
             // Sooner than that, it was the first copy that arrived, late.
             newest = newest.max(Some(repaired).filter(|&(sent, _)| now - sent >= least));
         }
