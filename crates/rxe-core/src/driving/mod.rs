@@ -39,7 +39,7 @@ pub use steward::{Pass, Rest, Shift, Steward};
 pub use thrift::{Lull, Thrift};
 pub use vigil::Vigil;
 
-/// How often the steward looks in while anything is going on. It bounds how long a post, an ACK or
+/// How often the steward looks in, unless it is asleep. It bounds how long a post, an ACK or
 /// a packet can wait for an application that has walked away.
 pub const TICK: Duration = Duration::from_millis(1);
 /// After this long with nothing to do, the application's threads leave a shard to its steward.

@@ -77,6 +77,11 @@ impl Shift {
             Stance::Waiting | Stance::Busy | Stance::Away => pass.more,
         }
     }
+
+    /// Notes that another thread has worked since the last pass, and may have left something.
+    pub fn disturbed(&mut self) {
+        self.settled = false;
+    }
 }
 
 /// The background thread's running judgement of the application.

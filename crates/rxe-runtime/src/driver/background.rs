@@ -11,6 +11,7 @@ use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 use rxe_control::{DeviceInfo, Introductions, ShardLease};
+use rxe_core::Time;
 use rxe_core::driving::{Lull, NAP, Rest, Shift, Stance, Steward, TICK, Thrift, Vigil, Watch};
 use rxe_core::shard::{Shard, ShardConfig};
 use rxe_guest::{Thread, above_stdio};
@@ -183,7 +184,7 @@ impl Driver {
         }
     }
 
-    /// Does what the application has left, and decides what to wait for besides the tick.
+    /// Does what the application has left, and decides what to wait for.
     fn look_in(&self, steward: &mut Steward) -> Rest {
         let owns = || self.handover.watch() == Watch::Standby && self.owned.try_lock().is_err();
         let Some(mut shift) = steward.wake(self.presence.stance(now()), owns) else {
@@ -191,9 +192,12 @@ impl Driver {
             return Rest { watch, timeout: None };
         };
         self.handover.rest(Watch::Attentive, &self.doorbell);
-        self.work(&mut shift);
+        let last_work = self.work(&mut shift);
 
         let (mut owned, now) = (self.lock_in_turn(), now());
+        if owned.last_work != last_work {
+            shift.disturbed();
+        }
         let rest = steward.rest(shift, self.presence.stance(now), owned.deadline(now), now);
         let watch = self.handover.rest(rest.watch, &self.doorbell);
         let frames_wait = watch != Watch::Standby && !owned.wire.may_sleep();
@@ -205,8 +209,9 @@ impl Driver {
         }
     }
 
-    /// Runs passes until there is nothing more to do, or the application takes over.
-    fn work(&self, shift: &mut Shift) {
+    /// Runs passes until there is nothing more to do, or the application takes over. Returns
+    /// when the shard had last worked, as of the last of them.
+    fn work(&self, shift: &mut Shift) -> Time {
         loop {
             let (mut owned, now) = (self.lock_in_turn(), now());
             let quiet = now - owned.last_work;
@@ -215,16 +220,17 @@ impl Driver {
             let stance = self.presence.stance(now);
             let idle = !(pass.received || pass.more) && stance == Stance::Absent;
             let lull = if idle { owned.lull(now) } else { Lull::Usual };
+            let last_work = owned.last_work;
             drop(owned);
             pass.more |= self.doorbell.is_rung();
             if !shift.goes_on(pass, quiet, stance) && lull == Lull::Usual
                 || self.stopping.load(Relaxed)
             {
-                return;
+                return last_work;
             }
             match lull {
                 Lull::Usual => {}
-                Lull::Sleep => return,
+                Lull::Sleep => return last_work,
                 Lull::Gather(time) => thread::sleep(time),
                 Lull::Yield => {
                     let switched = sys::scheduling::yield_to_another();

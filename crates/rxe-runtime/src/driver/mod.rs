@@ -72,11 +72,12 @@ impl Driver {
         let _calm = Calm::begin();
         let mut owned = self.lock();
         let Owned { shard, wire, .. } = &mut *owned;
+        let timer = shard.deadline();
         let (result, now) = (change(shard, wire), now());
         let was_current = owned.showcase.deadline() == Time::NEVER;
         owned.showcase.note(true, now);
-        // A showing that has to wait needs the background thread to know of it.
-        let is_put_off = was_current && !owned.showcase.is_due();
+        // The background thread must know of a showing that has to wait, and of an earlier timer.
+        let is_put_off = was_current && !owned.showcase.is_due() || owned.shard.deadline() < timer;
         let pass = owned.send_after_change(now);
         self.leave(owned, pass, now);
         if is_put_off && self.handover.rouse() {

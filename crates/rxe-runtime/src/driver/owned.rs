@@ -72,7 +72,7 @@ impl Owned {
     }
 
     /// Transmits after a change to the shard. One that leaves nothing to see to does not count as
-    /// work, or the steward would tick for as long as a program is making its connections.
+    /// work, or the steward would be woken for every connection that a program makes.
     pub(super) fn send_after_change(&mut self, now: Time) -> Pass {
         let (last_work, pass) = (self.last_work, self.send(now));
         if pass.more || self.shard.deadline().min(self.wire.deadline(now)) != Time::NEVER {

@@ -85,6 +85,15 @@ fn packets_that_are_rarer_than_ticks_start_none() {
 }
 
 #[test]
+fn it_does_not_sleep_on_what_another_thread_did_after_its_last_pass() {
+    let mut steward = Steward::default();
+    let mut shift = steward.wake(Stance::Absent, || false).unwrap();
+    shift.goes_on(NOTHING, us(20_000), Stance::Absent);
+    shift.disturbed();
+    assert_eq!(steward.rest(shift, Stance::Absent, Time::NEVER, at(0)).watch, Watch::Attentive);
+}
+
+#[test]
 fn an_idle_shard_with_no_timer_sleeps_without_end() {
     let mut steward = Steward::default();
     let mut shift = steward.wake(Stance::Absent, || false).unwrap();
