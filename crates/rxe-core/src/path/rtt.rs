@@ -11,6 +11,8 @@ const MIN_PROBE_DELAY: u64 = 200_000;
 const MIN_SPELL: u64 = 5_000_000;
 /// This many samples in a row show a delay that is more than jitter. Each is for a whole burst.
 const GROUP: u8 = 4;
+/// The most that a path's first sample counts for, if it may be for a later copy of its packet.
+const FIRST_GUESS: u64 = 50_000_000;
 const UNKNOWN: u64 = u64::MAX;
 
 /// The round-trip estimator. Its fields are in nanoseconds.
@@ -26,13 +28,24 @@ pub(crate) struct RoundTrip {
     /// The least in this group of samples, and in the one before.
     latest: [u64; 2],
     samples: u8,
+    /// When a doubtful sample last stood in for the sure one that is lacking.
+    guessed_at: Time,
 }
 
 impl Default for RoundTrip {
     fn default() -> Self {
         let (least, recent, latest) = (UNKNOWN, [UNKNOWN; 2], [UNKNOWN; 2]);
-        let spell_began = Time::default();
-        Self { smoothed: 0, deviation: 0, least, recent, spell_began, latest, samples: 0 }
+        let (spell_began, guessed_at) = Default::default();
+        Self {
+            smoothed: 0,
+            deviation: 0,
+            least,
+            recent,
+            spell_began,
+            latest,
+            samples: 0,
+            guessed_at,
+        }
     }
 }
 
@@ -56,9 +69,15 @@ impl RoundTrip {
 
     /// Takes in an answer that ended a silence, and may be to a later copy of the packet than that
     /// from `sent`. Without these, a path that is slower than its timers would never be measured.
+    /// But the silence may as well have been a loss, so each counts for at most twice the estimate.
     pub(crate) fn bounded(&mut self, sent: Time, now: Time) {
-        let most = if self.least == UNKNOWN { UNKNOWN } else { 2 * self.smoothed };
-        self.smooth(elapsed(sent, now).min(most));
+        let sample = elapsed(sent, now);
+        if self.least != UNKNOWN {
+            self.smooth(sample.min(2 * self.smoothed));
+        } else if sent >= self.guessed_at {
+            self.smooth(sample.min(FIRST_GUESS.max(2 * self.smoothed)));
+            self.guessed_at = now;
+        }
     }
 
     /// Takes what seemed a queue for the length of a new route.
@@ -160,8 +179,13 @@ mod tests {
     #[test]
     fn a_doubtful_sample_serves_until_there_is_a_sure_one() {
         let (mut rtt, mut now) = (RoundTrip::default(), Time(1 << 40));
-        rtt.bounded(now, now + 900 * MS);
-        assert_eq!((rtt.smoothed(), rtt.least()), (900 * MS, Duration::ZERO));
+        // The second is for a packet that left before the first answer, and so says nothing new.
+        let guesses = [(0, 900), (0, 950), (1000, 1900), (2000, 2150)].map(|(sent, answered)| {
+            rtt.bounded(now + sent * MS, now + answered * MS);
+            rtt.smoothed().as_millis()
+        });
+        assert_eq!((guesses, rtt.least()), ([50, 50, 100, 150], Duration::ZERO));
+        now = now + 3000 * MS;
         feed(&mut rtt, &mut now, [8]);
         rtt.bounded(now, now + 900 * MS);
         assert_eq!((rtt.smoothed(), rtt.least()), (9 * MS, 8 * MS));
