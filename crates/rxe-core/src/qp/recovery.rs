@@ -82,8 +82,7 @@ impl Recovery {
         self.careful
     }
 
-    /// Whether a packet that may be refused must be the last for now. A probe would be one more for
-    /// a slow receiver to refuse.
+    /// Whether a packet that may be refused must be the last for now.
     #[inline]
     pub(super) fn is_wary(&self) -> bool {
         self.wary > 0
@@ -159,12 +158,11 @@ impl Recovery {
             });
             return;
         }
-        let probe_delay = path.rtt.probe_delay();
-        let probe_at = probe_delay.filter(|_| !self.is_wary()).map(|delay| now + delay);
+        let probe_delay = self.probe_delay(path);
         self.silence = Some(Silence {
             since: now,
             timeout_at: self.timeout(with, path).map_or(Time::NEVER, |timeout| now + timeout),
-            probe_at: probe_at.unwrap_or(Time::NEVER),
+            probe_at: probe_delay.map_or(Time::NEVER, |delay| now + delay),
             stall_at: now + STALL.max(probe_delay.unwrap_or_default()),
             probes: 0,
         });
@@ -178,6 +176,12 @@ impl Recovery {
             self.silence = None;
             self.listen(with, path, time);
         }
+    }
+
+    /// An early probe would be one more packet for a slow receiver to refuse.
+    #[inline]
+    fn probe_delay(&self, path: &Path) -> Option<Duration> {
+        path.rtt.probe_delay().map(|delay| if self.is_wary() { delay.max(STALL) } else { delay })
     }
 
     #[inline]
@@ -233,7 +237,7 @@ impl Recovery {
         is_stopped: impl FnOnce() -> bool,
         now: Time,
     ) -> Result<Option<Alarm>, Failure> {
-        let next_check = self.next_check(with, path, now);
+        let (next_check, probe_delay) = (self.next_check(with, path, now), self.probe_delay(path));
         let Some(silence) = &mut self.silence else { return Ok(None) };
         if path.has_ring() && silence.probe_at <= now {
             silence.probe_at = next_check;
@@ -263,7 +267,7 @@ impl Recovery {
         }
         if silence.probe_at <= now {
             silence.probes += 1;
-            let delay = path.rtt.probe_delay().filter(|_| silence.probes < MAX_PROBES);
+            let delay = probe_delay.filter(|_| silence.probes < MAX_PROBES);
             silence.probe_at =
                 delay.map_or(Time::NEVER, |delay| now + delay * (1 << silence.probes));
             return Ok(Some(Alarm::Probe));

@@ -42,6 +42,36 @@ fn a_loss_at_the_end_of_a_burst_is_mended_without_a_timeout_once_the_round_trip_
 }
 
 #[test]
+fn a_loss_at_the_end_of_a_burst_is_mended_without_a_timeout_after_an_rnr_nak_too() {
+    let (mut world, a, b) = World::pair(Spec::RC, Attributes { timeout: 0, ..attributes() });
+    a.post(0, write(b.memory.remote(0)), 8);
+    world.settle();
+    a.send(1, 8);
+    world.run_until(|world| world.count(0, Counter::RnrNaksReceived) == 1);
+    b.expect(0, 8);
+    world.settle();
+    world.network.lose(1, is_request);
+    a.post(2, write(b.memory.remote(0)), 8);
+    world.settle();
+    assert_eq!(a.sent(), all(3, Success));
+}
+
+#[test]
+fn a_timeout_for_the_first_packet_is_not_taken_for_the_round_trip() {
+    let (mut world, a, b) = World::pair(Spec::RC, Attributes { timeout: 18, ..attributes() });
+    let mut lose_once = |id| {
+        let start = world.now();
+        world.network.lose(1, is_request);
+        a.post(id, write(b.memory.remote(0)), 8);
+        world.run_until(|_| a.qp.outstanding_sends() == 0);
+        world.now() - start
+    };
+    let [timeout, second, third] = [0, 1, 2].map(&mut lose_once);
+    assert!(second + third < timeout / 2, "{timeout:?}, {second:?}, {third:?}");
+    assert_eq!(a.sent(), all(3, Success));
+}
+
+#[test]
 fn a_read_that_loses_any_response_twice_gets_exact_data_and_completes_once() {
     for lost in 0..5 {
         let (mut world, a, b) = World::pair(Spec::RC, attributes());
