@@ -12,13 +12,12 @@ use crate::Time;
 /// A stream moves at least this much between two lulls, and has done so this recently.
 const BULK: u64 = 32 << 10;
 const RECENT: Duration = Duration::from_millis(1);
-/// How often it finds out whether the CPU is wanted, and for how long it then believes so.
+/// How often it finds out whether the CPU is wanted.
 const CURIOSITY: Duration = Duration::from_millis(10);
-const BELIEF: Duration = Duration::from_millis(100);
-/// On any machine some thread now and then wants a moment of the CPU. So it asks again this soon,
-/// and believes in a rival only when it has found one this many times more often than not.
-const SUSPICION: Duration = Duration::from_micros(500);
-const PROOF: u8 = 3;
+/// For how long it then believes so, by how many more times it has found a rival than none. A thread
+/// that only passes by must cost little. But one that keeps off a busy CPU needs a while to move in.
+const BELIEFS: [Duration; 3] =
+    [Duration::from_millis(8), Duration::from_millis(32), Duration::from_millis(128)];
 /// For how long packets gather in a socket buffer of at least `ROOMY` bytes.
 const GATHER: Duration = Duration::from_micros(250);
 const ROOMY: usize = 1 << 20;
@@ -44,7 +43,7 @@ pub struct Thrift {
     moved: u64,
     bulk_at: Time,
     ask_at: Time,
-    sightings: u8,
+    sightings: usize,
     crowded_until: Time,
 }
 
@@ -80,13 +79,11 @@ impl Thrift {
 
     /// Notes whether another thread ran when it yielded.
     pub fn yielded(&mut self, switched: bool, now: Time) {
-        self.sightings = match switched {
-            true => PROOF.min(self.sightings + 1),
-            false => self.sightings.saturating_sub(1),
-        };
-        self.ask_at = now + if self.sightings > 0 { SUSPICION } else { CURIOSITY };
-        if self.sightings == PROOF {
-            self.crowded_until = now + BELIEF;
+        if switched {
+            self.sightings = BELIEFS.len().min(self.sightings + 1);
+            self.crowded_until = now + BELIEFS[self.sightings - 1];
+        } else {
+            (self.sightings, self.ask_at) = (self.sightings.saturating_sub(1), now + CURIOSITY);
         }
     }
 }

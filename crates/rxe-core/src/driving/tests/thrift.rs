@@ -37,9 +37,11 @@ fn alone_on_its_cpu_it_only_asks_now_and_then_whether_it_still_is() {
 }
 
 #[test]
-fn a_thread_that_passes_by_does_not_put_it_to_sleep_but_one_that_stays_does() {
-    assert!(unusual_lulls(|time| time < 1000).iter().all(|&lull| lull == Lull::Yield));
-    assert_eq!(unusual_lulls(|_| true)[2..4], [Lull::Yield, Lull::Sleep]);
+fn a_thread_that_passes_by_puts_it_to_sleep_briefly_and_one_that_stays_for_longer() {
+    let count = |lulls: &[Lull], kind| lulls.iter().filter(|&&lull| lull == kind).count();
+    let (passing, staying) = (unusual_lulls(|time| time < 1000), unusual_lulls(|_| true));
+    assert!((70..90).contains(&count(&passing, Lull::Sleep)));
+    assert_eq!([Lull::Yield, Lull::Sleep].map(|kind| count(&staying, kind)), [3, 497]);
 }
 
 #[test]
