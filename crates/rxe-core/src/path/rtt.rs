@@ -13,6 +13,8 @@ const MIN_SPELL: u64 = 5_000_000;
 const GROUP: u8 = 4;
 /// The most that a path's first sample counts for, if it may be for a later copy of its packet.
 const FIRST_GUESS: u64 = 50_000_000;
+/// A path that has not been measured may be this long, which is more than one by satellite.
+const LONGEST: Duration = Duration::from_secs(1);
 const UNKNOWN: u64 = u64::MAX;
 
 /// The round-trip estimator. Its fields are in nanoseconds.
@@ -130,6 +132,11 @@ impl RoundTrip {
     /// What part of the last few packets' round trips was not spent in queues.
     pub(crate) fn unqueued(&self) -> f64 {
         self.least as f64 / self.latest[0].min(self.latest[1]) as f64
+    }
+
+    /// How long an answer may take.
+    pub(crate) fn longest(&self) -> Duration {
+        self.probe_delay().filter(|_| self.least != UNKNOWN).unwrap_or(LONGEST)
     }
 
     /// How long a silence must last to suggest a loss.

@@ -57,6 +57,9 @@ struct Silence {
 pub(super) struct Recovery {
     /// Set while something is awaited from the peer or the link.
     silence: Option<Silence>,
+    /// The time of the last probe or timeout, and the end of the last refusal's wait.
+    asked_at: Time,
+    refused_until: Time,
     timeouts: u8,
     refusals: u8,
     /// What has kept packets from leaving since the peer was last heard.
@@ -92,6 +95,12 @@ impl Recovery {
     #[inline]
     pub(super) fn has_asked_again(&self) -> bool {
         self.timeouts > 0 || self.silence.is_some_and(|silence| silence.probes > 0)
+    }
+
+    /// If a silence may have repeated a packet that `first` left then, the earliest that its oldest
+    /// unanswered copy can have left.
+    pub(super) fn repeated_since(&self, first: Time) -> Option<Time> {
+        Some(first.max(self.refused_until)).filter(|&since| since < self.asked_at)
     }
 
     /// Lets nothing leave from packet `end` on, until the peer has taken all before it.
@@ -210,8 +219,14 @@ impl Recovery {
             return Err(Failure::NotReady { peer: with.route.destination, tries: refusals });
         }
         let paused_until = self.paused_until.max(Some(until));
-        *self =
-            Self { refusals, paused_until, careful: true, wary: WARY_MESSAGES, ..Self::default() };
+        *self = Self {
+            refusals,
+            paused_until,
+            refused_until: until,
+            careful: true,
+            wary: WARY_MESSAGES,
+            ..Self::default()
+        };
         Ok(())
     }
 
@@ -258,7 +273,7 @@ impl Recovery {
                 });
             }
             (self.silence, self.gate, self.timeouts) = (None, None, tries);
-            (self.careful, self.wary) = (true, 0);
+            (self.careful, self.wary, self.asked_at) = (true, 0, now);
             return Ok(Some(Alarm::Timeout((tries == 1).then_some(since))));
         }
         if silence.stall_at <= now {
@@ -266,7 +281,7 @@ impl Recovery {
             return Ok(Some(Alarm::Stall));
         }
         if silence.probe_at <= now {
-            silence.probes += 1;
+            (silence.probes, self.asked_at) = (silence.probes + 1, now);
             let delay = probe_delay.filter(|_| silence.probes < MAX_PROBES);
             silence.probe_at =
                 delay.map_or(Time::NEVER, |delay| now + delay * (1 << silence.probes));

@@ -17,6 +17,7 @@ mod keys;
 mod lengths;
 mod lifecycle;
 mod malformed;
+mod not_ready;
 mod notices;
 mod paths;
 mod queues;
@@ -58,6 +59,10 @@ mod prelude {
 
     pub fn increment(remote: Remote) -> Work {
         Work::FetchAdd { remote, add: 1 }
+    }
+
+    pub fn is_request(headers: &Headers) -> bool {
+        !headers.opcode.operation().is_response()
     }
 
     /// Requests `0..count`, all of which ended with `status`.

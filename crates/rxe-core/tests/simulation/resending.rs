@@ -1,13 +1,8 @@
 //! Recovery from particular losses.
 
 use rxe_core::Psn;
-use rxe_core::wire::RnrTimer;
 
 use crate::prelude::*;
-
-fn is_request(headers: &Headers) -> bool {
-    !headers.opcode.operation().is_response()
-}
 
 #[test]
 fn one_resend_fills_a_gap() {
@@ -39,21 +34,6 @@ fn a_loss_at_the_end_of_a_burst_is_mended_without_a_timeout_once_the_round_trip_
         assert_eq!((a.sent(), world.count(0, Counter::Timeouts)), (all(2, Success), 0));
         assert!(world.count(0, Counter::Probes) > 0);
     }
-}
-
-#[test]
-fn a_loss_at_the_end_of_a_burst_is_mended_without_a_timeout_after_an_rnr_nak_too() {
-    let (mut world, a, b) = World::pair(Spec::RC, Attributes { timeout: 0, ..attributes() });
-    a.post(0, write(b.memory.remote(0)), 8);
-    world.settle();
-    a.send(1, 8);
-    world.run_until(|world| world.count(0, Counter::RnrNaksReceived) == 1);
-    b.expect(0, 8);
-    world.settle();
-    world.network.lose(1, is_request);
-    a.post(2, write(b.memory.remote(0)), 8);
-    world.settle();
-    assert_eq!(a.sent(), all(3, Success));
 }
 
 #[test]
@@ -191,47 +171,6 @@ fn every_operation_crosses_the_psn_wrap_with_the_same_results_under_loss() {
         results
     });
     assert!(results[0] == results[1]);
-}
-
-#[test]
-fn an_rnr_wait_longer_than_the_ack_timeout_is_kept_in_full_and_spends_no_retry() {
-    let (rnr_timer, retry_count) = (RnrTimer::new(28), 0);
-    let (mut world, a, b) =
-        World::pair(Spec::RC, Attributes { rnr_timer, retry_count, ..attributes() });
-    world.network.take_trace();
-    a.send(0, 8);
-    world.run_for(2 * rnr_timer.wait() + Duration::from_millis(1));
-    b.expect(0, 8);
-    world.settle();
-    let sends: Vec<_> =
-        world.network.take_trace().into_iter().filter(|seen| is_request(&seen.headers)).collect();
-    assert!(sends.windows(2).all(|pair| pair[1].time - pair[0].time >= rnr_timer.wait()));
-    assert_eq!((sends.len(), a.sent()), (4, all(1, Success)));
-}
-
-#[test]
-fn a_slow_receiver_is_sent_no_more_than_one_packet_for_each_rnr_wait() {
-    for len in [8, 5 * MTU] {
-        let (mut world, a, b) =
-            World::pair(Spec::RC, Attributes { rnr_timer: RnrTimer::new(1), ..attributes() });
-        (0..50).for_each(|id| a.send(id, len));
-        world.run_until(|world| world.count(0, Counter::RnrNaksReceived) == 2);
-        let counts = |world: &World| {
-            [Counter::PacketsSent, Counter::RnrNaksReceived].map(|c| world.count(0, c))
-        };
-        let before = counts(&world);
-        for id in 0..50 {
-            world.run_for(Duration::from_millis(1));
-            b.expect(id, len);
-        }
-        world.settle();
-        assert_eq!((a.sent(), b.received()), (all(50, Success), all(50, Success)));
-        let ([packets, waits], useful) = (counts(&world), 50 * len.div_ceil(MTU) as u64);
-        assert!(
-            waits > 1000 && packets - before[0] <= useful + waits - before[1],
-            "{packets} {waits}"
-        );
-    }
 }
 
 #[test]

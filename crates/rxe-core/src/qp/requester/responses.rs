@@ -1,8 +1,11 @@
 //! What a requester does about ACKs, NAKs and the data that it asked for.
 
+use std::time::Duration;
+
 use super::{Mood, Requester};
+use crate::Time;
 use crate::failure::Failure;
-use crate::path::{Feedback, Loss, PACKET_OVERHEAD};
+use crate::path::{Feedback, Loss, PACKET_OVERHEAD, RoundTrip};
 use crate::qp::completer::Outcome;
 use crate::qp::context::{Env, Identity};
 use crate::qp::dialect::Dialect;
@@ -81,9 +84,27 @@ impl Requester {
     ) -> Result<(), Failure> {
         // The wait may have begun already.
         let Some(path) = self.path().filter(|_| !self.window.is_due(seq)) else { return Ok(()) };
+        self.digest(qp, env);
+        let echoes = self.time_refusal(seq, &mut env.paths[path].rtt, env.now);
         self.go_back(seq, qp, env);
-        let until = env.paths[path].lane.book(env.now).max(env.now + timer.wait());
+        let until = env.paths[path].lane.book(env.now).max(env.now + echoes + timer.wait());
         self.recovery.refused(until, &qp.attributes)
+    }
+
+    /// Times an RNR NAK, which may be the only kind of answer that a path can time. Returns for how
+    /// long other copies of the packet may earn theirs. Each of those would spend a retry, and bring
+    /// one more copy, if the wait were over.
+    fn time_refusal(&self, seq: u64, rtt: &mut RoundTrip, now: Time) -> Duration {
+        let first = self.window.first_sent_at(seq).unwrap_or_default();
+        if self.window.is_sole_copy(seq) {
+            rtt.measured(first, now);
+        } else if let Some(sent) = self.recovery.repeated_since(first) {
+            rtt.bounded(sent, now);
+            return (now - sent).min(rtt.longest());
+        } else if let Some(sent) = self.window.repaired_at(seq) {
+            rtt.bounded(sent, now);
+        }
+        Duration::ZERO
     }
 
     pub(super) fn go_back(&mut self, seq: u64, qp: &Identity, env: &mut Env) {

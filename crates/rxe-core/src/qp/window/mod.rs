@@ -132,7 +132,22 @@ impl SendWindow {
 
     /// About when packet `seq`, the first that has not arrived, last left.
     pub(super) fn sent_at(&self, seq: u64) -> Time {
-        self.holes.repaired_at(seq).or(self.flights.oldest()).unwrap_or_default()
+        self.repaired_at(seq).or(self.flights.oldest()).unwrap_or_default()
+    }
+
+    /// When packet `seq` last left, if it had been given up.
+    pub(super) fn repaired_at(&self, seq: u64) -> Option<Time> {
+        self.holes.repaired_at(seq)
+    }
+
+    /// When packet `seq` first left, if no later one is known to have arrived.
+    pub(super) fn first_sent_at(&self, seq: u64) -> Option<Time> {
+        self.flights.oldest().filter(|_| seq == self.reach)
+    }
+
+    /// Whether packet `seq` is the oldest on its way, and is sure to have left only once.
+    pub(super) fn is_sole_copy(&self, seq: u64) -> bool {
+        self.first_sent_at(seq).is_some() && seq >= self.doubtful && self.holes.is_empty()
     }
 
     /// Where the packets end that are missing together with `seq`.
