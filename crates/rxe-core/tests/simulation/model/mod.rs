@@ -104,6 +104,7 @@ impl Run {
             assert!(elapsed < 100 * STORM, "requests neither complete nor fail");
             if elapsed > STORM {
                 self.world.network.faults = Faults::default();
+                self.close_widows();
             }
             if scenario.fickle && elapsed < STORM && self.random.u8(..16) == 0 {
                 let has_rings = !self.world.network.rings.is_empty();
@@ -114,6 +115,19 @@ impl Run {
         }
         self.world.settle();
         (0..self.connections.len()).for_each(|index| _ = self.poll(index));
+    }
+
+    /// Closes each end that has finished and whose peer has failed. Half of a message would else
+    /// keep a shared receive, which may be the only one, from the other connections for ever.
+    fn close_widows(&mut self) {
+        for Connection { ends, streams, .. } in &self.connections {
+            for side in [0, 1] {
+                let failed = [side, 1 - side].map(|side| ends[side].qp.state() == State::Error);
+                if failed == [false, true] && streams[side].is_finished() {
+                    self.world.move_to(&ends[side], State::Error);
+                }
+            }
+        }
     }
 
     /// Lets each application do some of what it can, and says whether anything came of it.
