@@ -19,6 +19,12 @@ def test_a_thread_that_waits_for_a_name_server_can_be_cancelled(host):
     host.run(*rxe_run(compile_c(CASES.with_name("slow-lookup.c"), "-rdynamic")))
 
 
+@pytest.mark.parametrize("ending", ["exit", "cancel", "join"])
+def test_a_thread_may_come_back_to_a_channel_that_was_destroyed(host, ending):
+    process = host.run(*rxe_run(compile_c(CASES.with_name("late-reader.c")), ending))
+    assert ("the event channel has been closed" in process.stderr) == (ending == "join")
+
+
 def fails(host, *command, netdev=None):
     """The stderr of a program that must fail by exiting, not by a signal."""
     process = host.run(*rxe_run(*command, netdev=netdev), check=False)

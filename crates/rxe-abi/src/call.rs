@@ -2,7 +2,7 @@
 //!
 //! All of them set `errno`, and give the error's reason, if it has one, on stderr.
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_uint};
 use std::os::fd::RawFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
@@ -19,6 +19,7 @@ use crate::explain::explain;
 unsafe extern "C-unwind" {
     fn read(descriptor: RawFd, buffer: *mut u64, length: usize) -> isize;
     fn pthread_testcancel();
+    fn sleep(seconds: c_uint) -> c_uint;
 }
 
 /// For a call that returns zero, or the value of `errno`.
@@ -154,6 +155,13 @@ pub fn until(
         Call::go_on();
     }
     Ok(())
+}
+
+/// Gives a program that is closing down a second in which to end. The entry point must be as for
+/// [`wait`].
+pub fn await_exit() {
+    // SAFETY: nothing on the way has a destructor.
+    unsafe { sleep(1) };
 }
 
 #[cold]

@@ -6,10 +6,10 @@
 
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
-use std::mem::MaybeUninit;
-use std::sync::Arc;
+use std::mem::{ManuallyDrop, MaybeUninit};
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 
 use crate::error::{Error, Result, required};
 use crate::kind::Kind;
@@ -100,6 +100,17 @@ impl<C: Part> Handle<C> {
             Arc::increment_strong_count(self.object());
             Arc::from_raw(self.object())
         })
+    }
+
+    /// A reference to an object that may be gone, or may go during the call.
+    ///
+    /// # Safety
+    ///
+    /// If it is gone, a weak reference must be keeping its memory.
+    pub unsafe fn share_unless_gone(self) -> Result<Option<Arc<C::Whole>>> {
+        self.get()?;
+        // SAFETY: the counts are still there, and the weak reference is only borrowed.
+        Ok(ManuallyDrop::new(unsafe { Weak::from_raw(self.object()) }).upgrade())
     }
 
     /// Ends the program's reference. The object lives on while others depend on it.

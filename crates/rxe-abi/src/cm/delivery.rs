@@ -21,16 +21,22 @@ unsafe extern "C-unwind" fn rdma_get_cm_event(
     channel: Handle<rdma_event_channel>,
     event: Option<NonNull<*mut rdma_cm_event>>,
 ) -> c_int {
-    call::wait(
-        "rdma_get_cm_event",
-        || required(event, "event").and(channel.get()?.descriptor()),
+    const NAME: &str = "rdma_get_cm_event";
+    let outcome = call::wait(
+        NAME,
+        || required(event, "event").and(Channel::for_reader(channel)?.descriptor()),
         || {
-            let Some(taken) = channel.get()?.claim()? else { return Ok(false) };
+            let Some(taken) = Channel::for_reader(channel)?.claim()? else { return Ok(false) };
             // SAFETY: the program gives a place for the event.
             unsafe { required(event, "event")?.write(taken.into_c()) };
             Ok(true)
         },
-    )
+    );
+    if outcome == 0 || call::get_errno() != libc::EBADF {
+        return outcome;
+    }
+    call::await_exit();
+    call::minus_one(NAME, || Err(Error::new(libc::EBADF, "the event channel has been closed")))
 }
 
 impl Id {
