@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 
 use super::connection::{Connection, State, span};
 use super::ended::{Ended, Origin};
+use super::ids::Ids;
 use super::mad::{self, Mad, Message, Subject};
 use super::ports::Ports;
 use super::{Binding, Device, Error, Event, Id, Path, RejectReason};
@@ -36,6 +37,7 @@ pub struct Manager {
     pub(super) early: VecDeque<Arrival>,
     /// Requests beyond a backlog, each with its listener.
     pub(super) surplus: VecDeque<(Id, Arrival)>,
+    ids: Ids,
     pub(super) shared: Shared,
 }
 
@@ -80,6 +82,7 @@ impl Arrival {
 impl Manager {
     /// An empty manager that draws its IDs, ports and PSNs from `seed`.
     pub fn new(seed: u64) -> Self {
+        let mut rng = fastrand::Rng::with_seed(seed);
         Self {
             bindings: HashMap::new(),
             listeners: HashMap::new(),
@@ -87,8 +90,9 @@ impl Manager {
             ports: Ports::default(),
             early: VecDeque::new(),
             surplus: VecDeque::new(),
+            ids: Ids::new(&mut rng),
             shared: Shared {
-                rng: fastrand::Rng::with_seed(seed),
+                rng,
                 counters: HashMap::new(),
                 by_origin: HashMap::new(),
                 by_peer_qp: BTreeMap::new(),
@@ -195,7 +199,7 @@ impl Manager {
 
     pub(super) fn fresh_id(&mut self) -> Id {
         loop {
-            let id = Id(self.shared.rng.u32(1..));
+            let id = self.ids.draw();
             if !self.bindings.contains_key(&id) && !self.connections.contains_key(&id) {
                 return id;
             }

@@ -21,6 +21,7 @@ mod backlog;
 mod connection;
 mod early;
 mod ended;
+mod ids;
 mod manager;
 mod outline;
 mod passive;

@@ -113,6 +113,17 @@ fn a_reused_queue_pair_ends_its_old_connection() {
 }
 
 #[test]
+fn an_id_is_not_used_again_while_a_peer_may_remember_it() {
+    let mut manager = Manager::new(1);
+    let mut ids = std::collections::HashSet::new();
+    for _ in 0..400_000 {
+        let (id, _) = manager.bind(binding("0.0.0.0:7471")).unwrap();
+        manager.destroy(Time(0), id);
+        assert!(ids.insert(id), "{id:?} came again after {} others", ids.len());
+    }
+}
+
+#[test]
 fn a_lookup_finds_the_service_or_says_why_not() {
     let lookup = Offer { transport: Transport::Ud, ..Offer::default() };
     let mut pair = Pair::new(1);
