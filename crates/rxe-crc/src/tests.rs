@@ -106,8 +106,8 @@ fn the_crc_is_that_of_the_copy_while_the_original_changes() {
                 byte.fetch_add(1, Relaxed);
             }
         });
-        let agreed = every_kernel().all(|crc| (0..20_000).all(|_| agrees(crc)));
+        let faulty = every_kernel().position(|crc| !(0..20_000).all(|_| agrees(crc)));
         done.store(true, Relaxed);
-        assert!(agreed);
+        assert_eq!(faulty, None, "the kernel in this place reads twice");
     });
 }

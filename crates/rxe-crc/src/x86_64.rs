@@ -1,5 +1,6 @@
 //! The kernels of x86-64, for `PCLMULQDQ` on 128, 256 and 512 bits.
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 use std::mem::{transmute, zeroed};
 
@@ -26,8 +27,14 @@ impl Vector for __m128i {
 
     #[inline(always)]
     unsafe fn load(from: *const u8, len: usize) -> Self {
-        // SAFETY: the caller vouches for `len` bytes.
-        unsafe { if len == WORD { _mm_loadu_si32(from) } else { _mm_loadu_si128(from.cast()) } }
+        // SAFETY: the caller vouches for `len` bytes, and the assembly is empty.
+        unsafe {
+            let mut bytes =
+                if len == WORD { _mm_loadu_si32(from) } else { _mm_loadu_si128(from.cast()) };
+            // The compiler would else read a word once to copy it, and again to multiply it.
+            asm!("/* {} */", inout(xmm_reg) bytes, options(pure, nomem, nostack, preserves_flags));
+            bytes
+        }
     }
 
     #[inline(always)]
