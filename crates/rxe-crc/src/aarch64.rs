@@ -4,7 +4,7 @@ use std::arch::aarch64::*;
 use std::arch::is_aarch64_feature_detected;
 use std::mem::zeroed;
 
-use super::dot::{Vector, kernel};
+use super::dot::{Vector, kernel, opaque};
 use super::{Kernel, WORD};
 
 /// Those that this processor can run.
@@ -18,6 +18,8 @@ kernel!(neon, uint8x16_t, "aes");
 impl Vector for uint8x16_t {
     // SAFETY: any bits are a vector.
     const ZERO: Self = unsafe { zeroed() };
+
+    opaque!(vreg, "neon");
 
     #[inline(always)]
     unsafe fn load(from: *const u8, len: usize) -> Self {

@@ -60,6 +60,10 @@ pub(super) trait Vector: Copy {
     /// Reads its own length, or a [part](Self::part) of that and leaves the rest zero.
     unsafe fn load(from: *const u8, len: usize) -> Self;
 
+    /// Itself, with its origin hidden from the compiler, which may else read memory once to copy it
+    /// and again to multiply it. The program may have changed it in between.
+    unsafe fn opaque(self) -> Self;
+
     /// Writes its own length, or a [part](Self::part) of that.
     unsafe fn store(self, to: *mut u8, len: usize);
 
@@ -69,6 +73,27 @@ pub(super) trait Vector: Copy {
     /// The sum of its 128-bit parts.
     unsafe fn total(self) -> u128;
 }
+
+/// Defines [`Vector::opaque`] for a class of registers and the instructions that it needs.
+macro_rules! opaque {
+    ($class:ident, $features:literal) => {
+        #[inline]
+        #[target_feature(enable = $features)]
+        #[allow(asm_sub_register, reason = "only a comment names the register")]
+        unsafe fn opaque(mut self) -> Self {
+            // SAFETY: the assembly is empty.
+            unsafe {
+                std::arch::asm!(
+                    "/* {} */",
+                    inout($class) self,
+                    options(pure, nomem, nostack, preserves_flags),
+                );
+            }
+            self
+        }
+    };
+}
+pub(super) use opaque;
 
 /// Defines a [`Kernel`](super::Kernel) for a vector and the instructions that it needs.
 macro_rules! kernel {
@@ -139,7 +164,7 @@ unsafe fn add<V: Vector>(
 unsafe fn take<V: Vector>(from: *const u8, to: Option<*mut u8>, at: usize, len: usize) -> V {
     // SAFETY: the caller vouches for `len` bytes at that offset from each pointer.
     unsafe {
-        let bytes = V::load(from.add(at), len);
+        let bytes = V::load(from.add(at), len).opaque();
         if let Some(to) = to {
             prefetch(to.wrapping_add(at + PREFETCH_DISTANCE));
             bytes.store(to.add(at), len);

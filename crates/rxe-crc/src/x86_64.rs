@@ -1,10 +1,9 @@
 //! The kernels of x86-64, for `PCLMULQDQ` on 128, 256 and 512 bits.
 
-use std::arch::asm;
 use std::arch::x86_64::*;
 use std::mem::{transmute, zeroed};
 
-use super::dot::{Vector, kernel};
+use super::dot::{Vector, kernel, opaque};
 use super::{Kernel, WORD};
 
 /// Those that this processor can run, the fastest first.
@@ -25,16 +24,12 @@ impl Vector for __m128i {
     // SAFETY: any bits are a vector.
     const ZERO: Self = unsafe { zeroed() };
 
+    opaque!(xmm_reg, "sse2");
+
     #[inline(always)]
     unsafe fn load(from: *const u8, len: usize) -> Self {
-        // SAFETY: the caller vouches for `len` bytes, and the assembly is empty.
-        unsafe {
-            let mut bytes =
-                if len == WORD { _mm_loadu_si32(from) } else { _mm_loadu_si128(from.cast()) };
-            // The compiler would else read a word once to copy it, and again to multiply it.
-            asm!("/* {} */", inout(xmm_reg) bytes, options(pure, nomem, nostack, preserves_flags));
-            bytes
-        }
+        // SAFETY: the caller vouches for `len` bytes.
+        unsafe { if len == WORD { _mm_loadu_si32(from) } else { _mm_loadu_si128(from.cast()) } }
     }
 
     #[inline(always)]
@@ -62,6 +57,8 @@ impl Vector for __m128i {
 impl Vector for __m256i {
     // SAFETY: any bits are a vector.
     const ZERO: Self = unsafe { zeroed() };
+
+    opaque!(ymm_reg, "avx2");
 
     /// Masked stores of this width are very slow on AMD's processors.
     #[inline(always)]
@@ -114,6 +111,8 @@ impl Vector for __m256i {
 impl Vector for __m512i {
     // SAFETY: any bits are a vector.
     const ZERO: Self = unsafe { zeroed() };
+
+    opaque!(zmm_reg, "avx512f");
 
     #[inline(always)]
     fn part(len: usize) -> usize {
